@@ -1,0 +1,99 @@
+"""Compiled functions, kept for the shapes they were compiled for."""
+
+import functools
+import math
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def _options() -> dict[str, Any]:
+    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 11):
+        return {}
+    # The newer emitters keep any loop with a scatter, such as the gradient of `effect[group]`,
+    # from being one kernel.
+    return {"xla_cpu_use_fusion_emitters": False}
+
+
+class _Signature:
+    """Arguments that are equal when their structure, shapes and types are."""
+
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        leaves, structure = jax.tree.flatten(args)
+        self.args = args
+        self.key = structure, tuple((np.shape(x), np.result_type(x)) for x in leaves)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Signature) and self.key == other.key
+
+
+def per_signature(fn: Callable[..., T]) -> Callable[..., T]:
+    """Caches a function whose result depends only on its arguments' structure and shapes."""
+
+    @functools.lru_cache(maxsize=256)
+    def cached(signature: _Signature) -> T:
+        return fn(*vars(signature).pop("args"))  # The cache must not keep the data alive.
+
+    return functools.wraps(fn)(lambda *args: cached(_Signature(args)))
+
+
+@functools.cache
+def pool(workers: int, purpose: str) -> ThreadPoolExecutor:
+    """Threads that live as long as the process."""
+    return ThreadPoolExecutor(workers, thread_name_prefix=f"jaxfit-{purpose}")
+
+
+@per_signature
+def _submit(fn: jax.tree_util.Partial, *args: Any) -> Future[Any]:
+    leaves, structure = jax.tree.flatten(args)
+    lowered = jax.jit(lambda *leaves: fn(*structure.unflatten(leaves))).lower(*leaves)
+    return pool(2, "compile").submit(lowered.compile, _options())
+
+
+def submit(fn: Callable[..., Any], *args: Any) -> Future[Any]:
+    """Traces `fn` for arguments like `args`, once, and compiles it in the background.
+
+    The compiled function takes the arguments' leaves, so that a caller in a loop can flatten the
+    constant ones once.
+    """
+    return _submit(jax.tree_util.Partial(fn), *args)
+
+
+@functools.lru_cache(maxsize=64)
+def _over_rows(fn: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.vmap(fn, in_axes=(None, 0))
+
+
+class Rows:
+    """Applies `fn(target, row)` to any number of rows with one executable and bounded memory.
+
+    Args:
+        width: About how many numbers one row's computation holds.
+        most: The largest useful batch on a CPU.
+    """
+
+    def __init__(self, fn: Callable[..., Any], target: Any, *, width: int, most: int) -> None:
+        budget, most = (2**17, most) if jax.default_backend() == "cpu" else (2**24, 16 * most)
+        self.batch = max(1, min(most, budget // width))
+        self.compiled = submit(_over_rows(fn), target, np.empty((self.batch, target.dim)))
+
+    def __call__(self, target: Any, rows: np.ndarray) -> Any:
+        """Maps over all axes of `rows` but the last, and returns NumPy arrays."""
+        run, leaves = self.compiled.result(), jax.tree.leaves(target)
+        *axes, dim = rows.shape
+        count = math.prod(axes)
+        padded = np.resize(rows, (max(1, math.ceil(count / self.batch)), self.batch, dim))
+
+        def assemble(*parts: jax.Array) -> np.ndarray:
+            whole = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
+            return whole[:count].reshape(*axes, *whole.shape[1:])
+
+        return jax.tree.map(assemble, *(run(*leaves, batch) for batch in padded))

@@ -1,0 +1,130 @@
+"""Two rewrites of a traced function: hoisting its constants, and dropping terms of a sum."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import JaxprEqn, Literal
+
+# Rearrangements cost nothing where XLA fuses them, and memory traffic where it cannot.
+_FREE = {"broadcast_in_dim", "iota"}
+
+# Primitives that are linear in all their floating-point operands together.
+_ADDITIVE = {
+    "add", "add_any", "sub", "neg", "reduce_sum", "concatenate", "stack",
+    "broadcast_in_dim", "reshape", "squeeze", "transpose", "convert_element_type", "copy",
+}  # fmt: skip
+
+Rule = Callable[[JaxprEqn, list[Any]], Iterable[Any]]
+
+
+def _bind(eqn: JaxprEqn, args: Iterable[Any]) -> list[Any]:
+    with eqn.ctx.manager:
+        out = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params))
+    return list(out) if eqn.primitive.multiple_results else [out]
+
+
+def _interpret(closed: Any, args: Iterable[Any], rule: Rule) -> list[Any]:
+    """Evaluates a closed jaxpr with `rule` in place of each primitive, looking inside `jit`."""
+    jaxpr = closed.jaxpr
+    env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
+
+    def read(atoms: Iterable[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else env[atom] for atom in atoms]
+
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name == "jit":
+            out: Iterable[Any] = _interpret(eqn.params["jaxpr"], read(eqn.invars), rule)
+        else:
+            out = rule(eqn, read(eqn.invars))
+        env.update(zip(eqn.outvars, out, strict=True))
+    return read(jaxpr.outvars)
+
+
+def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
+    """`fn`, with whatever does not depend on its argument computed once, now.
+
+    XLA leaves such work inside a loop, so a `gammaln(counts + 1)` would run for every gradient.
+    """
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(example)
+    pending = object()
+    known: list[list[Any] | None] = []
+
+    def early(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+        ready = not eqn.effects and all(arg is not pending for arg in args)
+        out = _bind(eqn, args) if ready else [pending] * len(eqn.outvars)
+        known.append(out if ready and eqn.primitive.name not in _FREE else None)
+        return out
+
+    _interpret(closed, [pending], early)
+
+    def hoisted(x: Array) -> Any:
+        results = iter(known)
+        out = _interpret(closed, [x], lambda eqn, args: next(results) or _bind(eqn, args))
+        return jax.tree.structure(shapes).unflatten(out)
+
+    return hoisted
+
+
+class _Tagged:
+    """A value, with the names of the inputs behind it."""
+
+    def __init__(self, value: Any, names: frozenset[str]) -> None:
+        self.value, self.names = value, names
+
+
+def _untag(arg: Any) -> Any:
+    return arg.value if isinstance(arg, _Tagged) else arg
+
+
+def _names(arg: Any) -> frozenset[str]:
+    return arg.names if isinstance(arg, _Tagged) else frozenset()
+
+
+def _is_linear(eqn: JaxprEqn, dropped: list[bool]) -> bool:
+    match eqn.primitive.name:
+        case "mul" | "dot_general":
+            return not all(dropped)
+        case "div":
+            return not dropped[1]
+        case "select_n":
+            return not dropped[0]
+        case name:
+            return name in _ADDITIVE
+
+
+def drop_terms(
+    fn: Callable[[dict[str, Array]], Array], values: dict[str, Array], names: Collection[str]
+) -> Array:
+    """`fn(values)`, a sum of terms, without the terms that are not linear in `names`.
+
+    Those inputs are set to zero, and so is the result of any other operation on them.
+    """
+
+    def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+        dropped = [isinstance(arg, _Tagged) for arg in args]
+        if not any(dropped):
+            return _bind(eqn, args)
+        if _is_linear(eqn, dropped):
+            out = _bind(eqn, map(_untag, args))
+        else:
+            out = [jnp.zeros_like(var.aval) for var in eqn.outvars]
+        return [_Tagged(value, frozenset(names)) for value in out]
+
+    inputs = [
+        _Tagged(jnp.zeros_like(value), frozenset(names)) if name in names else value
+        for name, value in sorted(values.items())
+    ]
+    return _untag(*_interpret(jax.make_jaxpr(fn)(values), inputs, rule))
+
+
+def dependencies(fn: Callable[[dict[str, Array]], Any], values: dict[str, Any]) -> frozenset[str]:
+    """The keys of `values` that the result of `fn` is computed from."""
+
+    def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+        return [_Tagged(None, frozenset().union(*map(_names, args)))] * len(eqn.outvars)
+
+    inputs = [_Tagged(None, frozenset([name])) for name in sorted(values)]
+    return frozenset().union(*map(_names, _interpret(jax.make_jaxpr(fn)(values), inputs, rule)))

@@ -1,0 +1,39 @@
+"""Objects as pytrees: names, sizes and functions static, numbers traced."""
+
+from typing import Any, Self
+
+import jax
+
+
+class Static:
+    """Marks objects that are compared by identity and never traced."""
+
+
+def _is_static(leaf: object) -> bool:
+    return not isinstance(leaf, Pytree) and (isinstance(leaf, str | int | Static) or callable(leaf))
+
+
+class Pytree:
+    """Registers every subclass as a pytree of its attributes.
+
+    Floats and arrays are leaves, so changing them compiles nothing. Strings, Python integers and
+    functions belong to the structure.
+    """
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[list[Any], Any]:
+        parts, structure = jax.tree.flatten(vars(self), is_leaf=lambda x: isinstance(x, Pytree))
+        static = tuple(part if _is_static(part) else None for part in parts)
+        traced = [part for part, fixed in zip(parts, static, strict=True) if fixed is None]
+        return traced, (structure, static)
+
+    @classmethod
+    def _unflatten(cls, aux: Any, children: Any) -> Self:
+        structure, static = aux
+        traced = iter(children)
+        parts = [next(traced) if fixed is None else fixed for fixed in static]
+        self = object.__new__(cls)
+        vars(self).update(structure.unflatten(parts))
+        return self

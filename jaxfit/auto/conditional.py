@@ -1,0 +1,146 @@
+"""Standardises a group by its approximate posterior given everything above it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxfit.auto.groups import Group
+from jaxfit.auto.layer import Layer, gather, least_squares
+from jaxfit.bijectors import Values
+
+
+class Survey(NamedTuple):
+    value: Any
+    prior_precision: Any
+    prior_information: Any
+    scale: Any
+    predictors: Any
+    noise: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conditional(Layer):
+    """Samples a group as `mean + scale * z`, where mean and scale follow its parents.
+
+    Each element's likelihood gets a Gaussian stand-in, exp(b a - lambda a^2 / 2). With a prior of
+    precision P and mean m, that gives precision P + lambda and mean (P m + b) / (P + lambda).
+    So lambda = 0 is non-centered and a large lambda is centered.
+
+    Attributes:
+        whole, averaged: Parameters that shift b, as an intercept in the likelihood does: through
+            each of their elements, or through their mean alone.
+        noise: Scalars that multiply b and lambda, as the log of a noise level does.
+        pull: 1, or 0 to ignore the prior and stay centered.
+    """
+
+    group: Group
+    whole: tuple[str, ...]
+    averaged: tuple[str, ...]
+    noise: tuple[str, ...]
+    precision: np.ndarray  # lambda
+    information: np.ndarray  # b
+    coupling: np.ndarray  # (predictors, elements)
+    exponents: np.ndarray
+    noise_origin: np.ndarray
+    pull: float = 1.0
+
+    @classmethod
+    def initial(
+        cls, group: Group, whole: tuple[str, ...], averaged: tuple[str, ...], noise: tuple[str, ...]
+    ) -> Self:
+        """The non-centered form."""
+        sizes = {name: part.stop - part.start for name, part in group.base.slices.items()}
+        elements, scalars = np.zeros(sizes[group.name]), np.zeros(len(noise))
+        coupling = np.zeros((sum(sizes[name] for name in whole) + len(averaged), len(elements)))
+        return cls(group, whole, averaged, noise, elements, elements, coupling, scalars, scalars)
+
+    def centered(self) -> Self:
+        """The centered form, if this is the initial one."""
+        return replace(self, precision=np.ones_like(self.precision), pull=0.0)
+
+    def __repr__(self) -> str:
+        return f"Conditional({self.group.name!r} | {', '.join(self.group.parents)})"
+
+    @property
+    def moved(self) -> tuple[str, ...]:
+        return (self.group.name,)
+
+    def _predictors(self, values: Values) -> Array:
+        means = {name: jnp.mean(values[name]) for name in self.averaged}
+        return gather(values | means, self.whole + self.averaged)
+
+    def _mean_and_scale(self, values: Values, data: Any) -> tuple[Array, Array]:
+        precision, information = map(jnp.ravel, self.group.prior(values, data))
+        stand_in = self.information + self._predictors(values) @ self.coupling
+        gain = jnp.exp(self.exponents @ (gather(values, self.noise) - self.noise_origin))
+        variance = 1 / (self.pull * precision + gain * self.precision)
+        mean = variance * (self.pull * information + gain * stand_in)
+        return mean.reshape(self.group.shape), jnp.sqrt(variance).reshape(self.group.shape)
+
+    def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
+        mean, scale = self._mean_and_scale(values, data)
+        name = self.group.name
+        return values | {name: mean + scale * values[name]}, jnp.sum(jnp.log(scale))
+
+    def inverse(self, values: Values, data: Any) -> Values:
+        mean, scale = self._mean_and_scale(values, data)
+        return values | {self.group.name: (values[self.group.name] - mean) / scale}
+
+    def survey(self, values: Values, data: Any) -> Survey:
+        return Survey(
+            values[self.group.name].ravel(),
+            *map(jnp.ravel, self.group.prior(values, data)),
+            self._mean_and_scale(values, data)[1].ravel(),
+            self._predictors(values),
+            gather(values, self.noise),
+        )
+
+    def fit(self, survey: Survey, scores: np.ndarray) -> Self:
+        """Regresses what the prior leaves of each element's gradient on the element itself."""
+        value, predictors = survey.value, survey.predictors
+        observed = scores / survey.scale + survey.prior_precision * value - survey.prior_information
+        origin = survey.noise.mean(0)
+        noise, exponents = survey.noise - origin, np.zeros(len(self.noise))
+        # Too few draws cannot tell the predictors apart.
+        design = (predictors - predictors.mean(0)) * (len(value) > 3 * predictors.shape[1])
+        value_slopes = least_squares(design, value)
+        residual = value - value.mean(0) - design @ value_slopes
+        spread = np.einsum("nj,nj->j", residual, residual)
+
+        for remaining in range(2 if self.noise else 0, -1, -1):
+            score = observed * np.exp(-noise @ exponents)[:, None]
+            precision = np.fmax(-np.einsum("nj,nj->j", residual, score) / spread, 0.0)
+            coupling = least_squares(design, score) + precision * value_slopes
+            information = score.mean(0) + precision * value.mean(0)
+            if remaining:
+                fitted = information + design @ coupling - precision * value
+                exponents = exponents + _gain_step(
+                    noise, fitted * survey.scale, score * survey.scale
+                )
+
+        return replace(
+            self,
+            precision=precision,
+            information=information - predictors.mean(0) @ coupling,
+            coupling=coupling,
+            exponents=exponents,
+            noise_origin=origin,
+            pull=1.0,
+        )
+
+    def centering(self, survey: Survey) -> np.ndarray:
+        """The data's typical share of each element's precision: 0 is non-centered, 1 centered."""
+        share = 1 - self.pull * survey.prior_precision * survey.scale**2
+        return np.median(share, axis=0).clip(0, 1)
+
+
+def _gain_step(noise: np.ndarray, fitted: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """A Gauss-Newton step for c in `score = exp(noise @ c) * fitted`."""
+    weight = np.sqrt(np.einsum("nj,nj->n", fitted, fitted)) + 1e-8
+    excess = np.einsum("nj,nj->n", fitted, score - fitted) / weight
+    design = weight[:, None] * np.column_stack([np.ones(len(noise)), noise])
+    return least_squares(design, excess, ridge=1e-2)[1:].clip(-2, 2)

@@ -1,0 +1,103 @@
+"""Lets the spread of means and coefficients follow the scale parameters."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxfit._linalg import fisher_covariance, power
+from jaxfit.auto.layer import Layer, gather, least_squares, scatter
+from jaxfit.bijectors import Values
+
+
+class Survey(NamedTuple):
+    value: Any
+    features: Any
+    log_scale: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rescale(Layer):
+    """Samples `names` as `mean + root @ (shift + exp(log_scale) * z)`.
+
+    The shift and the log scale are smooth, piecewise linear functions of each scalar in `given`.
+    This straightens the funnel between a population's mean and its spread.
+    """
+
+    names: tuple[str, ...]
+    given: tuple[str, ...]
+    mean: np.ndarray
+    root: np.ndarray
+    inverse_root: np.ndarray
+    log_det: float
+    shifts: np.ndarray  # (features, elements)
+    log_scales: np.ndarray
+
+    @classmethod
+    def initial(cls, names: tuple[str, ...], size: int, given: tuple[str, ...]) -> Self:
+        """The identity."""
+        flat = np.zeros((1 + 2 * len(given), size))
+        return cls(names, given, np.zeros(size), np.eye(size), np.eye(size), 0.0, flat, flat)
+
+    def __repr__(self) -> str:
+        return f"Rescale({', '.join(map(repr, self.names))} | {', '.join(self.given)})"
+
+    @property
+    def moved(self) -> tuple[str, ...]:
+        return self.names
+
+    def _features(self, values: Values) -> Array:
+        w = gather(values, self.given)
+        w = w / jnp.sqrt(1 + (w / 4) ** 2)  # Level off where there were no draws to fit.
+        return jnp.concatenate([jnp.ones(1), w, jnp.sqrt(1 + w**2) - 1.3])
+
+    def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
+        features = self._features(values)
+        log_scale = features @ self.log_scales
+        white = features @ self.shifts + jnp.exp(log_scale) * gather(values, self.names)
+        value = self.mean + self.root @ white
+        return scatter(values, self.names, value), self.log_det + jnp.sum(log_scale)
+
+    def inverse(self, values: Values, data: Any) -> Values:
+        features = self._features(values)
+        white = self.inverse_root @ (gather(values, self.names) - self.mean)
+        z = (white - features @ self.shifts) * jnp.exp(-features @ self.log_scales)
+        return scatter(values, self.names, z)
+
+    def survey(self, values: Values, data: Any) -> Survey:
+        features = self._features(values)
+        return Survey(gather(values, self.names), features, features @ self.log_scales)
+
+    def fit(self, survey: Survey, scores: np.ndarray) -> Self:
+        """Descends the Fisher divergence, the mean of |z + gradient|^2, from a standard normal."""
+        features, mean = survey.features, survey.value.mean(0)
+        x, g = survey.value - mean, (scores * np.exp(-survey.log_scale)) @ self.inverse_root
+        units = (np.mean(x**2, 0) / np.var(g, 0)) ** 0.25
+        covariance = fisher_covariance(x / units, (g - g.mean(0)) * units)
+        root, inverse_root = (
+            units[:, None] * power(covariance, 0.5),
+            power(covariance, -0.5) / units,
+        )
+        x, g = x @ inverse_root.T, g @ root
+
+        project = least_squares(features, np.eye(len(x)), ridge=10 / len(x))
+        shifts, log_scales = project @ (x + g), np.zeros_like(self.log_scales)
+        for _ in range(6):
+            scale = np.exp(features @ log_scales)
+            z, score = (x - features @ shifts) / scale, g * scale
+            step = project @ (z**2 - score**2) / np.mean(z**2 + score**2, 0) / 2
+            log_scales = log_scales + step.clip(-0.3, 0.3)
+            shifts = shifts + project @ ((z + score) / scale) / np.mean(scale**-2, 0) * 0.7
+        log_det = float(np.linalg.slogdet(root)[1])
+        return replace(
+            self,
+            mean=mean,
+            root=root,
+            inverse_root=inverse_root,
+            log_det=log_det,
+            shifts=shifts,
+            log_scales=log_scales,
+        )

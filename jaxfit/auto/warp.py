@@ -1,0 +1,111 @@
+"""Makes skewed and heavy-tailed margins, such as that of a log scale, standard normal."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from scipy.special import ndtr, ndtri
+
+from jaxfit.auto.layer import Layer, gather, scatter
+from jaxfit.bijectors import Values
+
+
+def _basis(z: Any, xp: Any) -> tuple[list[Any], list[Any]]:
+    """Three increasing functions of `z`, and their slopes: 1, and a smooth ramp to each side.
+
+    A ramp's integral turns a normal tail into an exponential one. The left one alone is very
+    nearly the quantile function of the log of a half-normal.
+    """
+    root = xp.sqrt(z**2 + 4)
+    right, left = (root + z) / 2, (root - z) / 2
+    log_right = xp.log(right)
+    return [z, log_right + (right**2 - 1) / 2, log_right - (left**2 - 1) / 2], [1, right, left]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Warp(Layer):
+    """An increasing map of each element: a median plus a positive sum of `_basis`."""
+
+    names: tuple[str, ...]
+    median: np.ndarray
+    weights: np.ndarray  # (3, elements)
+
+    @classmethod
+    def initial(cls, names: tuple[str, ...], size: int) -> Self:
+        """The identity."""
+        return cls(names, np.zeros(size), np.outer([1.0, 0.0, 0.0], np.ones(size)))
+
+    def __repr__(self) -> str:
+        return f"Warp({', '.join(map(repr, self.names))})"
+
+    @property
+    def moved(self) -> tuple[str, ...]:
+        return self.names
+
+    def _value_and_slope(self, z: Array) -> tuple[Array, Array]:
+        value, slope = (
+            sum(weight * term for weight, term in zip(self.weights, terms, strict=True))
+            for terms in _basis(z, jnp)
+        )
+        return self.median + value, slope
+
+    def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
+        value, slope = self._value_and_slope(gather(values, self.names))
+        return scatter(values, self.names, value), jnp.sum(jnp.log(slope))
+
+    def inverse(self, values: Values, data: Any) -> Values:
+        # The map is concave and then convex, so Newton's method converges from anywhere.
+        def newton(z: Array, goal: Array) -> Array:
+            value, slope = self._value_and_slope(z)
+            return z - (value - goal) / slope
+
+        goal = gather(values, self.names)
+        _, z, _ = jax.lax.while_loop(
+            lambda s: (s[0] < 100) & jnp.any(jnp.abs(s[1] - s[2]) > 1e-5),
+            lambda s: (s[0] + 1, newton(s[1], jax.lax.stop_gradient(goal)), s[1]),
+            (0, jnp.zeros_like(goal), jnp.ones_like(goal)),
+        )
+        return scatter(values, self.names, newton(z, goal))
+
+    def survey(self, values: Values, data: Any) -> Array:
+        return gather(values, self.names)
+
+    def fit(self, survey: np.ndarray, scores: np.ndarray | None = None) -> Self:
+        """Matches quantiles, with the fewest ramps that the draws clearly call for."""
+        n = len(survey)
+        z = np.linspace(-1, 1, 25) * ndtri(1 - 1 / n)
+        ordered = np.sort(survey, axis=0)
+        quantiles = ordered[np.round(ndtr(z) * (n + 1) - 1).astype(int).clip(0, n - 1)].T
+        terms, slopes = (np.stack(np.broadcast_arrays(*b), axis=1) for b in _basis(z, np))
+        centre, spread = quantiles[:, len(z) // 2], ordered.std(0)
+        spread = np.where(spread > 0, spread, self.weights.sum(0))
+        quantiles = (quantiles - centre[:, None]) / spread[:, None]
+
+        # Errors count in z, and by how well a quantile is known.
+        local_slope = np.gradient(quantiles, z, axis=1)
+        smooth = np.exp(-((z[:, None] - z) ** 2))
+        local_slope = local_slope @ (smooth / smooth.sum(0)) + 0.05
+        weight = np.exp(-(z**2) / 4) / local_slope**2 / np.exp(-(z**2) / 4).sum()
+
+        design = np.column_stack([np.ones_like(z), terms])
+        best, lowest = np.zeros((len(centre), 4)), np.full(len(centre), np.inf)
+        for ramps in ([1], [2], [3], [1, 2], [1, 3], [2, 3], [1, 2, 3]):
+            used = [0, *ramps]
+            part, rest = design[:, used], quantiles - _FLOOR * z
+            gram = np.einsum("eq,qa,qb->eab", weight, part, part)
+            fitted = np.linalg.solve(gram, ((weight * rest) @ part)[..., None])[..., 0]
+            loss = (weight * (rest - fitted @ part.T) ** 2).sum(1)
+            loss += _PENALTY / n * (len(ramps) + (ramps != [1]))
+            better = (loss < lowest) & (fitted[:, 1:] >= 0).all(1)
+            best[better], lowest[better] = 0.0, loss[better]
+            best[np.ix_(better, used)] = fitted[better]
+        best[:, 1] += _FLOOR
+        return replace(self, median=centre + spread * best[:, 0], weights=spread * best[:, 1:].T)
+
+
+_FLOOR = 0.05
+_PENALTY = 2.0

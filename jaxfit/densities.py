@@ -1,0 +1,75 @@
+"""Normalised, elementwise log-densities that `jax.scipy.stats` lacks, or computes poorly."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln
+from jax.scipy.stats import cauchy, norm
+from jax.typing import ArrayLike
+
+# log Gamma(a + 1/2) - log Gamma(a) - log(a) / 2 for large a: the terms in 1/a, 1/a^3, ...
+_RATIO_SERIES = (-1 / 8, 1 / 192, -1 / 640, 17 / 14336, -31 / 18432, 691 / 180224)
+_RATIO_SHIFT = 8
+
+
+def softplus(x: ArrayLike) -> Array:
+    """log(1 + exp(x)), with one exponential between its value and its gradient."""
+    x = jnp.asarray(x, float)
+    positive = x >= 0
+    return jnp.where(positive, x, 0.0) + jnp.log1p(jnp.exp(jnp.where(positive, -x, x)))
+
+
+def _log_gamma_ratio(a: Array) -> Array:
+    """log Gamma(a + 1/2) - log Gamma(a) - log(a) / 2, to 1e-13 for every positive `a`.
+
+    A difference of two `gammaln`s cancels for large `a`, and its derivative is slow.
+    """
+    shifted = a + _RATIO_SHIFT
+    inverse = 1 / shifted
+    series = jnp.zeros_like(a)
+    for coefficient in reversed(_RATIO_SERIES):
+        series = series * inverse**2 + coefficient
+    recurrence = jnp.sqrt(shifted / a)
+    for k in range(_RATIO_SHIFT):
+        recurrence *= 1 - 0.5 / (a + (k + 0.5))
+    return series * inverse + jnp.log(recurrence)
+
+
+def student_t(x: ArrayLike, nu: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> Array:
+    """Student's t with `nu` degrees of freedom, accurate however large `nu` is."""
+    nu = jnp.asarray(nu, float)
+    z = jnp.subtract(x, loc) / scale
+    constant = _log_gamma_ratio(nu / 2) - 0.5 * math.log(2 * math.pi)
+    return constant - jnp.log(scale) - 0.5 * (nu + 1) * jnp.log1p(z**2 * (1 / nu))
+
+
+def half_normal(x: ArrayLike, scale: ArrayLike = 1.0) -> Array:
+    """The absolute value of a centred normal, for positive `x`."""
+    return math.log(2) + norm.logpdf(x, 0.0, scale)
+
+
+def half_cauchy(x: ArrayLike, scale: ArrayLike = 1.0) -> Array:
+    """The absolute value of a centred Cauchy, for positive `x`."""
+    return math.log(2) + cauchy.logpdf(x, 0.0, scale)
+
+
+def inverse_gamma(x: ArrayLike, shape: ArrayLike, scale: ArrayLike) -> Array:
+    """The reciprocal of a gamma with rate `scale`, for positive `x`."""
+    constant = shape * jnp.log(scale) - gammaln(shape)
+    return constant - (shape + 1) * jnp.log(x) - jnp.divide(scale, x)
+
+
+def binomial_logit(successes: ArrayLike, trials: ArrayLike, logit: ArrayLike) -> Array:
+    """The binomial by its log-odds, with exact gradients at zero and far into both tails."""
+    k, n = jnp.asarray(successes, float), jnp.asarray(trials, float)
+    log_choose = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    return log_choose + k * logit - n * softplus(logit)
+
+
+def mixture(weight: ArrayLike, first: ArrayLike, second: ArrayLike) -> Array:
+    """Mixes two log-densities, with probability `weight` for the first."""
+    a, b = jnp.log(weight) + first, jnp.log1p(jnp.negative(weight)) + second
+    larger = a >= b
+    high, low = jnp.where(larger, a, b), jnp.where(larger, b, a)
+    return high + jnp.log1p(jnp.exp(low - high))

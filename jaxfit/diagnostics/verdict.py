@@ -1,0 +1,243 @@
+"""The verdict on a fit, from ArviZ's statistics and the sampler's own."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from xarray import DataTree
+
+MAX_RHAT = 1.01
+MIN_ESS = 400  # Or 100 for each chain, if there are fewer than four.
+MAX_DIVERGENT = 0.001
+MAX_SATURATED = 0.05
+MIN_BFMI = 0.3
+MIN_DRAWS = 8
+
+
+class SamplingWarning(UserWarning):
+    """A result that should not be trusted."""
+
+
+class Problem(NamedTuple):
+    kind: str
+    reason: str
+    advice: str
+
+
+class Statistics(NamedTuple):
+    """Convergence statistics of scalar elements, such as "alpha[3]"."""
+
+    names: list[str]
+    r_hat: np.ndarray
+    ess_bulk: np.ndarray
+    ess_tail: np.ndarray
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """A verdict. Print it for the reasons and the advice.
+
+    Attributes:
+        problems: Each with a `kind`, a `reason` and `advice`.
+        divergences: How many kept draws diverged.
+    """
+
+    problems: tuple[Problem, ...]
+    divergences: int
+    statistics: Statistics
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def ess(self) -> float:
+        """The smallest bulk or tail ESS over the model's parameters."""
+        return _extreme(np.min, np.minimum(self.statistics.ess_bulk, self.statistics.ess_tail))
+
+    @property
+    def r_hat(self) -> float:
+        """The largest rank-normalised R-hat over the model's parameters."""
+        return _extreme(np.max, self.statistics.r_hat)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """R-hat, bulk ESS and tail ESS for each element of each parameter."""
+        import pandas as pd
+
+        return pd.DataFrame(self.statistics._asdict()).set_index("names").rename_axis(None)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        if self.ok:
+            return (
+                f"The run passes: R-hat at most {self.r_hat:.3f}, ESS at least {self.ess:,.0f}, "
+                f"{self.divergences} divergent draws."
+            )
+        lines = (f"- {problem.reason} {problem.advice}" for problem in self.problems)
+        return "\n".join(["This run cannot be trusted.", *lines])
+
+
+def _extreme(reduce: Any, values: np.ndarray) -> float:
+    return float(reduce(values)) if len(values) else np.nan
+
+
+class Parameter(NamedTuple):
+    """A parameter's draws, with axes (chain, draw, element)."""
+
+    name: str
+    draws: np.ndarray
+    labels: list[Any]
+
+    def element(self, index: Any) -> str:
+        where = np.unravel_index(index, [len(axis) for axis in self.labels])
+        inside = ", ".join(str(axis[i]) for axis, i in zip(self.labels, where, strict=True))
+        return f"{self.name}[{inside}]" if self.labels else self.name
+
+
+def _group(fit: "DataTree", name: str) -> Mapping[Any, Any]:
+    return fit.children[name].variables if name in fit.children else {}
+
+
+def parameters(fit: "DataTree") -> list[Parameter]:
+    """The model's own parameters. Derived values may well be constant, and are left out."""
+    if "posterior" not in getattr(fit, "children", {}):
+        raise ValueError("Expected a fit: an ArviZ DataTree with a posterior group.")
+    variables = _group(fit, "posterior")
+    own = json.loads(fit.attrs.get("parameters", "[]"))
+    result = []
+    for name in [name for name in own if name in variables] or fit["posterior"].data_vars:
+        variable = variables[name].transpose("chain", "draw", ...)
+        axes = list(variable.sizes.items())[2:]
+        labels = [variables[dim].values if dim in variables else range(n) for dim, n in axes]
+        size = int(np.prod(variable.shape[2:]))
+        result.append(
+            Parameter(str(name), variable.values.reshape(*variable.shape[:2], size), labels)
+        )
+    return result
+
+
+def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diagnosis:
+    """The verdict from the sampler's statistics and the given elements of each parameter."""
+    stats = {
+        name: variable.transpose("chain", "draw").values
+        for name, variable in _group(fit, "sample_stats").items()
+        if name in {"diverging", "energy", "reached_max_treedepth"}
+    }
+    divergences = int(np.sum(stats.get("diverging", 0)))
+    chains, length, _ = examined[0][0].draws.shape
+    statistics = Statistics([], *np.empty((3, 0)))
+    if length < MIN_DRAWS:
+        problem = Problem("draws", f"{length} draws a chain are too few to judge.", "Draw more.")
+        return Diagnosis((problem,), divergences, statistics)
+
+    names = [parameter.element(i) for parameter, indices in examined for i in indices]
+    problems = list(_sampler_problems(fit, stats))
+    if names:
+        draws = [parameter.draws[..., indices] for parameter, indices in examined]
+        values = np.moveaxis(np.concatenate(draws, axis=-1, dtype=float), -1, 0)
+        statistics = Statistics(names, *_convergence(values))
+        problems += _parameter_problems(values, statistics, min(MIN_ESS, 100 * chains))
+    return Diagnosis(tuple(problems), divergences, statistics)
+
+
+def _convergence(values: np.ndarray) -> np.ndarray:
+    from arviz_stats.base import array_stats
+
+    result = np.full((3, len(values)), np.nan)
+    usable = np.isfinite(values).all((1, 2)) & (values != values[:, :1, :1]).any((1, 2))
+    if usable.any():
+        values = values[usable]
+        half = values.shape[2] // 2
+        # ArviZ wants two chains for R-hat, which a single chain's halves supply.
+        several = values if values.shape[1] > 1 else values[:, 0, : 2 * half].reshape(-1, 2, half)
+        with np.errstate(all="ignore"):
+            result[0, usable] = array_stats.rhat(several, method="rank")
+            result[1, usable] = array_stats.ess(values, method="bulk")
+            result[2, usable] = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
+    return result
+
+
+def _parameter_problems(values: np.ndarray, stats: Statistics, min_ess: int) -> Iterator[Problem]:
+    def worst(badness: np.ndarray, bad: np.ndarray) -> tuple[int, str]:
+        index = int(np.argmax(np.where(bad, badness, -np.inf)))
+        return index, stats.names[index]
+
+    if (broken := ~np.isfinite(values).all((1, 2))).any():
+        reason = f"{stats.names[broken.argmax()]} has draws that are NaN or infinite."
+        yield Problem("non_finite", reason, "Run jaxfit.check on the posterior.")
+    if (frozen := (values == values[..., :1]).all(2)).any():
+        element, chain = np.argwhere(frozen)[0]
+        reason = f"Chain {chain} is frozen: {stats.names[element]} never moves."
+        yield Problem("frozen", reason, "Lengthen the warm-up, or start it elsewhere with init.")
+    if (apart := stats.r_hat > MAX_RHAT).any():
+        i, name = worst(stats.r_hat, apart)
+        reason = f"The chains disagree: R-hat of {name} is {stats.r_hat[i]:.3f}, above {MAX_RHAT}."
+        yield Problem("r_hat", reason, "Draw more. If that fails, look for several modes.")
+    for kind, ess in {"bulk": stats.ess_bulk, "tail": stats.ess_tail}.items():
+        if (scarce := ess < min_ess).any():
+            i, name = worst(-ess, scarce)
+            reason = f"The {kind} ESS of {name} is {ess[i]:.0f}, below {min_ess}."
+            yield Problem(f"ess_{kind}", reason, "Draw more, or change the parametrization.")
+
+
+def _divergence_site(fit: "DataTree", diverging: np.ndarray) -> str:
+    """Names the element whose divergent draws lie furthest to one side."""
+    best, site = 0.0, ""
+    for parameter in parameters(fit):
+        there = np.median(parameter.draws[diverging][:200], axis=0)
+        rest = parameter.draws[~diverging]
+        below = (
+            (rest[:: len(rest) // 1000 + 1] < there).sum(0) / len(rest[:: len(rest) // 1000 + 1])
+            if len(rest)
+            else np.array([0.5])
+        )
+        i = np.abs(below - 0.5).argmax()
+        if abs(below[i] - 0.5) > best:
+            best = abs(below[i] - 0.5)
+            site = (
+                f", mostly where {parameter.element(i)} is {'small' if below[i] < 0.5 else 'large'}"
+            )
+    return site if best > 0.2 else ""
+
+
+def _sampler_problems(fit: "DataTree", stats: dict[str, np.ndarray]) -> Iterator[Problem]:
+    form = fit.attrs.get("parametrization")
+    reparametrize = {
+        "auto": "Give the scale parameters firmer priors",
+        "centered": 'Use the "auto" or the "noncentered" parametrization',
+    }.get(str(form), 'Use the "auto" parametrization')
+
+    if (diverging := stats.get("diverging", np.zeros(1)).astype(bool)).mean() > MAX_DIVERGENT:
+        site = _divergence_site(fit, diverging)
+        reason = f"{diverging.sum()} of {diverging.size} draws were divergent{site}."
+        yield Problem("divergences", reason, f"{reparametrize}, or raise target_accept.")
+    if "energy" in stats:
+        energy = stats["energy"]
+        with np.errstate(all="ignore"):
+            bfmi = np.mean(np.diff(energy) ** 2, axis=1) / energy.var(1)
+        if (bfmi < MIN_BFMI).any():
+            chain = np.nanargmin(bfmi)
+            reason = f"E-BFMI of chain {chain} is {bfmi[chain]:.2f}, below {MIN_BFMI}."
+            yield Problem("bfmi", reason, f"{reparametrize}.")
+    if (share := np.mean(stats.get("reached_max_treedepth", 0))) > MAX_SATURATED:
+        reason = f"{share:.0%} of the trajectories were cut off at the maximum tree depth."
+        yield Problem("tree_depth", reason, 'Try metric="dense" or "low_rank", or raise max_depth.')
+
+
+def diagnose(fit: "DataTree") -> Diagnosis:
+    """Judges a fit by R-hat, bulk and tail ESS, divergences, E-BFMI, tree depth and frozen chains.
+
+    Example:
+        diagnosis = jaxfit.diagnose(fit)
+        if not diagnosis.ok:
+            print(diagnosis)
+    """
+    return judge(fit, [(p, np.arange(p.draws.shape[-1])) for p in parameters(fit)])

@@ -1,0 +1,69 @@
+"""A model: plain JAX functions on named, natural parameters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from jax.typing import ArrayLike
+
+from jaxfit._pytree import Static
+from jaxfit.bijectors import Bijector, Supports, Values
+from jaxfit.supports import Support
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Static):
+    """A log prior and a pointwise log likelihood, which know nothing of coordinates.
+
+    Args:
+        params: Each parameter's support, or a function from the data to those.
+        log_prior: `(params, data) -> scalar`.
+        log_likelihood: `(params, data) -> array`, one term for each observation. A target without
+            data needs none.
+        derived: `(params, data) -> dict` of further values to report.
+        validate: Checks the data, and returns it in the form that the other functions take.
+        parametrizations: Bijectors that a `Posterior` may ask for by name.
+        observed: The data keys that the likelihood describes. The default is all of them.
+        dims: Axis names of parameters, derived values and data, for the result.
+        name: A label for results.
+
+    Example:
+        model = Model(
+            params={"mu": Real(), "sigma": Positive()},
+            log_prior=lambda p, data: norm.logpdf(p["mu"], 0, 5) + expon.logpdf(p["sigma"]),
+            log_likelihood=lambda p, data: norm.logpdf(data["y"], p["mu"], p["sigma"]),
+        )
+    """
+
+    params: Mapping[str, Support] | Callable[[Any], Mapping[str, Support]]
+    log_prior: Callable[[Values, Any], ArrayLike]
+    log_likelihood: Callable[[Values, Any], ArrayLike] | None = None
+    _: KW_ONLY
+    derived: Callable[[Values, Any], Values] | None = None
+    validate: Callable[[Any], Any] | None = None
+    parametrizations: Mapping[str, Bijector] = field(default_factory=dict)
+    observed: Sequence[str] | None = None
+    dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    name: str = "model"
+
+    def __post_init__(self) -> None:
+        if not callable(self.params):
+            self.supports(None)
+
+    def supports(self, data: Any) -> Supports:
+        """Each parameter's support, for this data."""
+        supports = dict(self.params(data) if callable(self.params) else self.params)
+        if not supports:
+            raise ValueError("A model needs at least one parameter.")
+        for name, support in supports.items():
+            if not isinstance(name, str) or name in {"", "chain", "draw"} or "/" in name:
+                raise ValueError(
+                    f"{name!r} cannot name a parameter: results need a string with no slash, "
+                    "other than 'chain' and 'draw'."
+                )
+            if not isinstance(support, Support):
+                raise ValueError(
+                    f"Parameter {name!r} needs a support such as Real() or Positive(), "
+                    f"not {support!r}."
+                )
+        return supports

@@ -1,0 +1,167 @@
+"""A model, its data and a parametrization: a jitted log-density on a flat vector."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxfit import _inputs
+from jaxfit._compiled import per_signature
+from jaxfit.auto.build import Auto, automatic, partially_centered
+from jaxfit.bijectors import Bijector, Compose, Values
+from jaxfit.model import Model
+from jaxfit.target import Target
+
+Parametrization = str | Bijector | Auto
+
+_logdensity = jax.jit(Target.logdensity)
+_constrain = jax.jit(Target.constrain)
+_unconstrain = jax.jit(Target.unconstrain)
+_log_likelihood = jax.jit(Target.log_likelihood)
+
+
+class Learned(NamedTuple):
+    """What warm-up learned about each element of a group."""
+
+    centering: np.ndarray
+    data_precision: np.ndarray
+
+
+class Posterior:
+    """A posterior in particular coordinates. Changing them never changes the posterior.
+
+    Args:
+        model: The model.
+        data: Usually a dict of arrays. Python integers and strings in it stay static.
+        parametrization: A bijector, a name from `model.parametrizations`, or one of:
+            "auto": fitted during warm-up. Until then every group is non-centered.
+            "centered": as written, with only the supports unconstrained.
+            "noncentered": every group that can be found in the log prior.
+            "partial": a centering weight for each element, learned by variational inference.
+        coords: Labels along the axes that `model.dims` names.
+
+    Attributes:
+        target: The same log-density as a pytree, to pass as an argument to compiled code.
+        learned: None until `adapt` has fitted and frozen the coordinates.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Any = None,
+        parametrization: Parametrization = "auto",
+        *,
+        coords: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ValueError(f"model must be a jaxfit.Model, not {type(model).__name__}.")
+        self.model = model
+        self.data = _inputs.tree(model.validate(data) if model.validate else data)
+        self.coords = {name: np.asarray(labels) for name, labels in (coords or {}).items()}
+        self.learned: dict[str, Learned] | None = None
+        self._requested = parametrization
+        _check_outputs(Target.build(model, self.data, Compose()))
+        self.target = _parametrize(model, self.data, parametrization)
+
+    def __repr__(self) -> str:
+        return f"Posterior({self.model.name}, dim={self.dim}, bijector={self.bijector!r})"
+
+    @property
+    def dim(self) -> int:
+        """The length of the flat vector."""
+        return self.target.dim
+
+    @property
+    def bijector(self) -> Bijector:
+        """The whole map from the sampler's coordinates to the model's parameters."""
+        return self.target.bijector
+
+    @property
+    def parametrization(self) -> str:
+        """The parametrization's name, or its bijector's `repr`."""
+        requested = self._requested
+        if isinstance(requested, Auto):
+            return "auto"
+        return requested if isinstance(requested, str) else repr(requested)
+
+    def logdensity(self, x: ArrayLike) -> Array:
+        """The log prior plus the log likelihood plus the bijector's log-determinant."""
+        return _logdensity(self.target, jnp.asarray(x, float))
+
+    def log_likelihood(self, x: ArrayLike) -> Array:
+        """One term for each observation."""
+        return _log_likelihood(self.target, jnp.asarray(x, float))
+
+    def constrain(self, x: ArrayLike) -> Values:
+        """The natural parameters and derived values at `x`."""
+        return _constrain(self.target, jnp.asarray(x, float))
+
+    def unconstrain(self, params: Mapping[str, Any]) -> Array:
+        """The flat vector at the natural parameters `params`. Other keys are ignored."""
+        values = {}
+        for name, support in self.model.supports(self.data).items():
+            if name not in params:
+                raise ValueError(f"The parameter {name!r} is missing.")
+            values[name] = support.admit(name, params[name])
+        return _unconstrain(self.target, values)
+
+    def with_data(self, **data: Any) -> "Posterior":
+        """The same model, priors and parametrization with some of the data replaced.
+
+        Fitted coordinates and labels belong to the old data, and are not carried over.
+        """
+        current = self.data if isinstance(self.data, dict) else {}
+        for name in data:
+            _inputs.choice("data key", name, current)
+        return Posterior(self.model, current | data, self._requested)
+
+    def _frozen(self, bijector: Compose, learned: dict[str, Learned]) -> Self:
+        frozen = copy.copy(self)
+        frozen.target, frozen.learned = replace(self.target, bijector=bijector), learned
+        return frozen
+
+
+def _parametrize(model: Model, data: Any, requested: Parametrization) -> Target:
+    if isinstance(requested, str):
+        general = ["auto", "centered", "noncentered", "partial"]
+        _inputs.choice(
+            "parametrization", requested, dict.fromkeys([*model.parametrizations, *general])
+        )
+        requested = model.parametrizations.get(
+            requested, Auto() if requested == "auto" else requested
+        )
+    match requested:
+        case Bijector():
+            return Target.build(model, data, requested)
+        case Auto():
+            return automatic(Target.build(model, data, requested.base), requested)
+        case "centered":
+            return Target.build(model, data, Compose())
+        case "noncentered" | "partial":
+            weight = 0.5 if requested == "partial" else None
+            return partially_centered(Target.build(model, data, Compose()), weight)
+    raise ValueError(f"parametrization must be a name, a Bijector or Auto(...), not {requested!r}.")
+
+
+@per_signature
+def _check_outputs(target: Target) -> None:
+    """Traces the model's functions, without compiling them, to catch wrong shapes early."""
+
+    def run(target: Target, x: Array) -> None:
+        params = target.params(x)
+        if shape := jnp.shape(target.model.log_prior(params, target.data)):
+            raise ValueError(f"log_prior must return a scalar, not shape {shape}. Sum its terms.")
+        target.pointwise(params)
+
+    try:
+        jax.eval_shape(run, target, np.zeros(target.dim))
+    except KeyError as error:
+        raise ValueError(f"The model reads {error}, which is not in its params or data.") from error
+    except (TypeError, IndexError) as error:
+        raise ValueError(f"The model cannot be traced with this data: {error}") from error

@@ -1,0 +1,144 @@
+"""`sample` and `adapt`."""
+
+import functools
+import importlib
+import time
+import warnings
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxfit import _inputs
+from jaxfit._version import VERSIONS
+from jaxfit.diagnostics import SamplingWarning, screen
+from jaxfit.posterior import Posterior
+from jaxfit.sampling.progress import bar
+from jaxfit.sampling.result import Draws, to_datatree
+from jaxfit.sampling.run import Options, Run
+from jaxfit.sampling.warmup import MIN_TUNED
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+
+def sample(
+    post: Posterior,
+    chains: int = 4,
+    warmup: int = 1000,
+    draws: int = 1000,
+    seed: Any = 0,
+    *,
+    init: Any = None,
+    target_accept: float | None = None,
+    max_depth: int = 10,
+    metric: str = "auto",
+    chain_method: str = "auto",
+    progress: bool | None = None,
+) -> "DataTree":
+    """Draws from a posterior with BlackJAX's NUTS kernel.
+
+    In `auto` coordinates, warm-up fits them and chooses the metric, the step size and the
+    trajectory's length. Any other parametrization gets standard window adaptation.
+
+    Args:
+        post: The posterior.
+        chains: How many chains.
+        warmup: Iterations of each chain that are spent adapting.
+        draws: Iterations of each chain that are kept.
+        seed: An integer or a JAX key. The same seed gives the same draws.
+        init: Starting points: a dict of some or all natural parameters, or a flat vector. A leading
+            axis gives each chain its own. By default the chains start apart, at random.
+        target_accept: The mean acceptance rate to aim for: by default 0.9 in `auto` coordinates
+            and 0.8 in others. Higher means smaller steps.
+        max_depth: The most times that a trajectory may double.
+        metric: "diag", "dense" or "low_rank". "auto" is "low_rank", with a rank that may be zero,
+            in `auto` coordinates, and "diag" in others.
+        chain_method: "sequential", "vectorized", or "parallel": over devices, or over cores when
+            there is one CPU device. "auto" uses every core, or every accelerator.
+        progress: Whether to show a bar. By default, only on a terminal or in a notebook.
+
+    Returns:
+        An ArviZ DataTree. After Ctrl-C it holds the draws so far, and `attrs["interrupted"]` is 1.
+
+    Warns:
+        SamplingWarning: If the run cannot be trusted. `diagnose` tells more.
+    """
+    options = Options(chains, warmup, target_accept, max_depth, metric, chain_method)
+    draws = _inputs.count("draws", draws, 1)
+    run = Run(post, options, seed, init)
+    kept = Draws(post.target, options.chains, draws)
+
+    clock = [time.perf_counter()]
+    jobs = [*run.compile(), kept.compile(post.target)]
+    importlib.import_module("xarray")  # While the other core compiles.
+    for job in jobs:
+        job.result()
+    clock.append(time.perf_counter())
+
+    interrupted, warmup_gradients = False, None
+    try:
+        with bar(progress, "warm-up", options.warmup) as run.chains.report:
+            post = run.warm_up()
+        clock.append(time.perf_counter())
+        warmup_gradients = run.chains.gradients
+        with bar(progress, "draws", draws) as run.chains.report:
+            run.chains.run(draws, 1, functools.partial(kept.add, post.target))
+    except KeyboardInterrupt:
+        interrupted = True
+    clock += [time.perf_counter()] * (4 - len(clock))
+    warmup_gradients = run.chains.gradients if warmup_gradients is None else warmup_gradients
+
+    settings = run.chains.settings
+    attrs = VERSIONS | asdict(options) | {
+        "inference_library": "jaxfit",
+        "model": post.model.name,
+        "parametrization": post.parametrization,
+        "bijector": repr(post.bijector),
+        "draws": draws,
+        "seed": str(jax.random.key_data(seed) if _is_key(seed) else seed),
+        "target_accept": run.target_accept,
+        "chain_method": run.chains.placement.name,
+        "backend": jax.default_backend(),
+        "metric_rank": int(settings.metric.rank),
+        "depth_cap": int(settings.depth),
+        "integrator": "harmonic" if settings.harmonic else "leapfrog",
+        "warmup_gradients": warmup_gradients,
+        "draw_gradients": run.chains.gradients - warmup_gradients,
+        **dict(zip(("compile_time", "warmup_time", "draw_time"), np.diff(clock), strict=True)),
+        "interrupted": int(interrupted),
+    }  # fmt: skip
+    fit = to_datatree(post, kept, attrs)
+    if interrupted:
+        message = f"Sampling was interrupted after {kept.complete.min()} of {draws} draws."
+        warnings.warn(message, SamplingWarning, stacklevel=2)
+    elif not (diagnosis := screen(fit)).ok:
+        warnings.warn(str(diagnosis), SamplingWarning, stacklevel=2)
+    return fit
+
+
+def _is_key(seed: Any) -> bool:
+    return isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
+
+
+def adapt(
+    post: Posterior,
+    seed: Any = 0,
+    *,
+    chains: int = 4,
+    warmup: int = 1000,
+    init: Any = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Fits the `auto` or `partial` coordinates and freezes them, for use in any sampler.
+
+    A posterior with nothing left to fit is returned as it is. The arguments are `sample`'s.
+    """
+    _inputs.count("warmup", warmup, MIN_TUNED)
+    run = Run(post, Options(chains, warmup, None, 10, "auto", "auto"), seed, init)
+    if post.learned is not None or post.parametrization not in {"auto", "partial"}:
+        return post
+    run.compile()
+    with bar(progress, "warm-up", warmup) as run.chains.report:
+        return run.warm_up()

@@ -1,0 +1,134 @@
+"""A set of chains, run in blocks: the host's side of warm-up and sampling."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from blackjax.adaptation.step_size import DualAveragingAdaptationState
+
+from jaxfit._compiled import Rows
+from jaxfit.sampling.kernel import STATS, Settings, State
+from jaxfit.sampling.placement import place
+from jaxfit.target import Target
+
+_BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait.
+_WINDOW_ELEMENTS = 2**21  # How many numbers a warm-up window keeps.
+
+# Takes a slice of the chains, the index of their first new row, and those rows.
+Sink = Callable[[slice, int, np.ndarray], None]
+
+
+class Window(NamedTuple):
+    """Draws with axes (chain, draw, coordinate), and their statistics with axes (chain, draw)."""
+
+    draws: np.ndarray
+    stats: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Window":
+        stats = np.moveaxis(rows[..., -len(STATS) :], -1, 0)
+        return cls(rows[..., : -len(STATS)], dict(zip(STATS, stats, strict=True)))
+
+
+def subsample(draws: np.ndarray, total: int) -> np.ndarray:
+    """About `total` of the draws, evenly spaced and ending with each chain's latest."""
+    chains, length, _ = draws.shape
+    count = min(length, max(4, total // chains))
+    return draws[:, np.linspace(length - 1, 0, count).astype(int)[::-1]]
+
+
+def _value_and_grad(target: Target, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jax.value_and_grad(target.logdensity)(x)
+
+
+class Chains:
+    """Chains that share a target and settings. Each has its own position, key and step size.
+
+    The draws do not depend on where blocks end, so those can follow the clock.
+
+    Attributes:
+        report: Called after each block with its iterations and its divergences.
+        gradients: How many the trajectories have used.
+    """
+
+    def __init__(
+        self, target: Target, settings: Settings, keys: np.ndarray, method: str, max_depth: int
+    ) -> None:
+        self.target, self.settings, self.keys = target, settings, keys
+        self.report: Callable[[int, int], None] = lambda iterations, divergences: None
+        self.gradients = 0
+        self._pace = 32  # Iterations that are known to fit in a block.
+        zeros, flat = np.zeros(len(keys)), np.zeros((len(keys), target.dim))
+        self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))
+        self.placement = place(method, max_depth, self._shared(1, 1), keys, self.state)
+        self.evaluate = Rows(_value_and_grad, target, width=target.width, most=128)
+
+    def _shared(self, length: int, thin: int) -> tuple[Any, ...]:
+        return self.target, self.settings, np.array([length, thin])
+
+    def configure(self, **changes: Any) -> None:
+        self.settings = self.settings._replace(**changes)
+
+    def move(self, position: np.ndarray, logdensity: np.ndarray, gradient: np.ndarray) -> None:
+        self.state = self.state._replace(
+            position=position, logdensity=logdensity, gradient=gradient
+        )
+
+    @property
+    def step_size(self) -> np.ndarray:
+        """Each chain's averaged step size. Setting it starts the adaptation afresh."""
+        log_cap = np.log(self.settings.max_step)
+        return np.exp(np.minimum(self.state.step.log_step_size_avg, log_cap))
+
+    @step_size.setter
+    def step_size(self, size: Any) -> None:
+        self.state = self.state._replace(step=_restart(np.broadcast_to(size, len(self.keys))))
+
+    def run(self, rows: int, thin: int, sink: Sink) -> None:
+        """Runs `rows * thin` iterations, and hands every `thin`th to `sink`, on its own thread."""
+        done = 0
+        while done < rows:
+            length = min(rows - done, self.placement.rows, max(1, self._pace // thin))
+            start = time.perf_counter()
+            self._block(done, length, thin, sink)
+            rate = length * thin / (time.perf_counter() - start)
+            self._pace = max(1, int(rate * _BLOCK_SECONDS))
+            done += length
+
+    def _block(self, done: int, length: int, thin: int, sink: Sink) -> None:
+        totals = np.zeros((len(self.keys), len(STATS)))
+
+        def receive(chains: slice, block: np.ndarray) -> None:
+            sink(chains, done, block[:, :length])
+            totals[chains] = block[:, :length, -len(STATS) :].sum(1)
+
+        self.state = self.placement(self._shared(length, thin), self.keys, self.state, receive)
+        total = dict(zip(STATS, totals.sum(0), strict=True))
+        self.gradients += int(total["n_steps"])
+        self.report(length * thin, int(total["diverging"]))
+
+    def skip(self, length: int) -> None:
+        """Runs `length` iterations and keeps none."""
+        self.run(length, 1, lambda *_: None)
+
+    def window(self, length: int) -> Window:
+        """Runs `length` iterations and keeps as many as a fixed amount of memory allows."""
+        count, dim = self.state.position.shape
+        thin = -(-length // max(8, _WINDOW_ELEMENTS // (count * dim)))
+        rows = np.empty((count, length // thin, dim + len(STATS)))
+
+        def keep(chains: slice, start: int, block: np.ndarray) -> None:
+            rows[chains, start : start + block.shape[1]] = block
+
+        self.skip(length % thin)
+        self.run(length // thin, thin, keep)
+        return Window.of(rows)
+
+
+def _restart(size: np.ndarray) -> DualAveragingAdaptationState:
+    """BlackJAX's initial state, built on the host so that it compiles nothing."""
+    log_size = np.log(size)
+    count, error = np.ones(len(size), int), np.zeros(len(size))
+    return DualAveragingAdaptationState(log_size, log_size, count, error, log_size + np.log(10))

@@ -1,0 +1,152 @@
+"""One chain's block of BlackJAX NUTS transitions: the only loop that sampling compiles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
+from blackjax.mcmc.hmc import HMCState
+from blackjax.mcmc.integrators import IntegratorState
+from jax import Array
+
+from jaxfit._jaxpr import hoist
+from jaxfit.sampling import rng
+from jaxfit.sampling.metric import Metric
+from jaxfit.target import Target
+
+# The columns that follow the position in each row of a block, under ArviZ's names.
+STATS = {
+    "lp": float,
+    "energy": float,
+    "acceptance_rate": float,
+    "step_size": float,
+    "n_steps": int,
+    "tree_depth": int,
+    "diverging": bool,
+    "reached_max_treedepth": bool,
+}
+
+
+class Settings(NamedTuple):
+    """What stays fixed through a window. All of it is traced."""
+
+    metric: Metric
+    depth: Any  # The cap on doublings.
+    max_step: Any  # The cap on the step size.
+    harmonic: Any  # Whether the integrator is the one that is exact for a standard normal.
+    adapt: Any  # Whether the step size adapts...
+    target_accept: Any  # ...and to what mean acceptance rate.
+
+
+class State(NamedTuple):
+    """What a chain carries from one transition to the next."""
+
+    position: Any
+    logdensity: Any
+    gradient: Any
+    step: DualAveragingAdaptationState
+    iteration: Any
+
+
+@dataclass(frozen=True)
+class _Depth:
+    """A cap on doublings that can change without compiling again.
+
+    BlackJAX uses `max_num_doublings` twice: as the length of its U-turn checkpoints, which must
+    be static, and in `doublings < max_num_doublings`, which need not be.
+    """
+
+    limit: int
+    cap: Array
+
+    def __index__(self) -> int:
+        return self.limit
+
+    def __gt__(self, doublings: Array) -> Array:
+        return self.cap > doublings
+
+
+def _leapfrog(
+    value_and_grad: Callable[[Array], Any], metric: Metric, kick: Array, drift: Array
+) -> Callable[[IntegratorState, Array], IntegratorState]:
+    """Velocity Verlet for a standard normal momentum, with the metric applied to the moves.
+
+    Any `kick` and `drift` give a reversible, volume-preserving step. The textbook has h/2 and h.
+    With tan(h/2) and sin(h), a standard normal's trajectory is followed exactly.
+    """
+
+    def step(state: IntegratorState, direction: Array) -> IntegratorState:
+        momentum = state.momentum + direction * kick * metric.force(state.logdensity_grad)
+        position = state.position + direction * drift * metric.velocity(momentum)
+        logdensity, gradient = value_and_grad(position)
+        momentum += direction * kick * metric.force(gradient)
+        # BlackJAX rejects NaN and -inf, but would accept +inf for ever.
+        logdensity = jnp.where(logdensity == jnp.inf, -jnp.inf, logdensity)
+        return IntegratorState(position, momentum, logdensity, gradient)
+
+    return step
+
+
+def advance(
+    target: Target,
+    settings: Settings,
+    counts: Array,
+    key: Array,
+    state: State,
+    *,
+    rows: int,
+    max_depth: int,
+) -> tuple[State, Array]:
+    """Runs `length * thin` transitions, where `counts = (length, thin)`.
+
+    Returns the new state and a block of `rows` rows. Each of its first `length` holds a position
+    and then `STATS`, with `n_steps` and `diverging` summed over the `thin` transitions.
+    """
+    value_and_grad = hoist(jax.value_and_grad(target.logdensity), state.position)
+    _, adapt_step, _ = dual_averaging_adaptation(settings.target_accept)
+    unit_mass = jnp.ones(target.dim)
+
+    def transition(_: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, previous = carry
+        size = jnp.minimum(jnp.exp(state.step.log_step_size), settings.max_step)
+        kick = jnp.where(settings.harmonic, jnp.tan(size / 2), size / 2)
+        drift = jnp.where(settings.harmonic, 2 * kick / (1 + kick**2), size)
+        integrator = _leapfrog(value_and_grad, settings.metric, kick, drift)
+        new, info = blackjax.nuts.build_kernel(lambda *_: integrator)(
+            jax.random.fold_in(rng.key(key), state.iteration),
+            HMCState(state.position, state.logdensity, state.gradient),
+            target.logdensity,
+            1.0,
+            unit_mass,
+            _Depth(max_depth, settings.depth),
+        )
+        step = jax.lax.cond(
+            settings.adapt, adapt_step, lambda step, _: step, state.step, info.acceptance_rate
+        )
+        depth = info.num_trajectory_expansions
+        before = dict(zip(STATS, previous, strict=True))
+        stats = {
+            "lp": new.logdensity,
+            "energy": info.energy,
+            "acceptance_rate": info.acceptance_rate,
+            "step_size": size,
+            "n_steps": before["n_steps"] + info.num_integration_steps,
+            "tree_depth": depth,
+            "diverging": before["diverging"] + info.is_divergent,
+            "reached_max_treedepth": (depth == max_depth) & ~info.is_turning & ~info.is_divergent,
+        }
+        state = State(*new, step, state.iteration + 1)
+        return state, jnp.array([stats[name] for name in STATS], float)
+
+    # The inner loop touches no large buffer, which is what keeps it one kernel in XLA.
+    def record(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, block = carry
+        state, stats = jax.lax.fori_loop(0, thin, transition, (state, jnp.zeros(len(STATS))))
+        row = jnp.concatenate([state.position, stats])
+        return state, jax.lax.dynamic_update_index_in_dim(block, row, i, 0)
+
+    length, thin = counts
+    return jax.lax.fori_loop(0, length, record, (state, jnp.zeros((rows, target.dim + len(STATS)))))

@@ -1,0 +1,119 @@
+"""The metric: a scale for each coordinate and a stretch along a few directions."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxfit._linalg import fisher_covariance
+
+_CHUNK = 4  # Directions applied at a time.
+_CUTOFF = 1.25  # A low-rank metric leaves out directions stretched by less than this.
+
+
+class Metric(NamedTuple):
+    """The inverse mass matrix L L', with L = diag(scale) (I + sum_k (stretch_k - 1) u_k u_k').
+
+    Its shapes depend on a capacity alone, so another rank compiles nothing. Diagonal metrics
+    have capacity 0, and dense ones as many directions as dimensions.
+    """
+
+    scale: Any
+    directions: Any  # (capacity, dim), orthonormal
+    stretch: Any  # (capacity,)
+    rank: Any  # The stretch is 1 from this direction on.
+
+    @classmethod
+    def identity(cls, dim: int, capacity: int) -> Self:
+        padded = -(-capacity // _CHUNK) * _CHUNK
+        return cls(np.ones(dim), np.zeros((padded, dim)), np.ones(padded), np.array(0))
+
+    def _stretched(self, v: Array) -> Array:
+        if not len(self.stretch):
+            return v
+        directions = self.directions.reshape(-1, _CHUNK, len(v))
+        gain = self.stretch.reshape(-1, _CHUNK) - 1
+
+        def add(k: Array, v: Array) -> Array:
+            along = gain[k] * (directions[k] * v).sum(1)
+            return v + sum(along[j] * directions[k, j] for j in range(_CHUNK))
+
+        return jax.lax.fori_loop(0, -(-self.rank // _CHUNK), add, v)
+
+    def velocity(self, momentum: Array) -> Array:
+        """L p, for a momentum with a standard normal distribution."""
+        return self.scale * self._stretched(momentum)
+
+    def force(self, gradient: Array) -> Array:
+        """L' g: a gradient, in the momentum's coordinates."""
+        return self._stretched(self.scale * gradient)
+
+
+def _within_chains(values: np.ndarray) -> np.ndarray:
+    """Deviations from each chain's own mean, so that chains apart do not inflate the metric."""
+    return (values - values.mean(1, keepdims=True)).reshape(-1, values.shape[-1])
+
+
+def _usable(scale: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(scale) & (scale > 0), scale, fallback)
+
+
+def from_variances(previous: Metric, draws: np.ndarray) -> Metric:
+    """The standard diagonal metric, from draws with axes (chain, draw, coordinate).
+
+    Like Stan's it is shrunk by five pseudo-draws, but towards the previous metric, which keeps
+    it free of the parameters' units.
+    """
+    deviations = _within_chains(draws)
+    squares = np.einsum("nd,nd->d", deviations, deviations) + 5e-3 * previous.scale**2
+    return previous._replace(
+        scale=_usable(np.sqrt(squares / (len(deviations) + 5)), previous.scale)
+    )
+
+
+def _subspace(residuals: np.ndarray, size: int) -> np.ndarray:
+    """An orthonormal basis for about the leading `size` principal directions, as columns."""
+    basis = residuals[np.linspace(0, len(residuals) - 1, size).astype(int)].T
+    for _ in range(2):
+        basis = np.linalg.qr(residuals.T @ (residuals @ basis))[0]
+    return basis
+
+
+def from_scores(
+    previous: Metric, draws: np.ndarray, scores: np.ndarray, *, dense: bool = False
+) -> Metric:
+    """The metric under which draws and their gradients look most like a standard normal's.
+
+    It minimises the Fisher divergence, as nutpie's does, and is exact for a normal posterior
+    from few draws.
+    """
+    x, g = _within_chains(draws), _within_chains(scores)
+    (n, dim), capacity = x.shape, len(previous.stretch)
+    with np.errstate(all="ignore"):
+        scale = (np.einsum("nd,nd->d", x, x) / np.einsum("nd,nd->d", g, g)) ** 0.25
+    metric = Metric.identity(dim, capacity)._replace(scale=_usable(scale, previous.scale))
+    size = min(dim, capacity, n // 4)
+    if size < 2 or not np.all(metric.scale == scale):
+        return metric
+
+    x, g = x / metric.scale, g * metric.scale
+    basis = np.eye(dim) if size == dim else _subspace(x + g, size)
+    variances, vectors = np.linalg.eigh(fisher_covariance(x @ basis, g @ basis))
+    stretch = np.sqrt(np.maximum(variances, 1e-15 * variances[-1]))
+
+    strength = np.abs(np.log(stretch))
+    needed = size if dense else np.sum(strength > np.log(_CUTOFF))
+    kept = np.argsort(-strength)[: -(-needed // _CHUNK) * _CHUNK]
+    metric.directions[: len(kept)] = (basis @ vectors[:, kept]).T
+    metric.stretch[: len(kept)] = stretch[kept]
+    return metric._replace(rank=np.array(len(kept)))
+
+
+def mismatch(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> float:
+    """The Fisher divergence from a standard normal that is left under `metric`."""
+    x, g = _within_chains(draws) / metric.scale, _within_chains(scores) * metric.scale
+    directions, stretch = metric.directions[: metric.rank], metric.stretch[: metric.rank]
+    along = x @ directions.T * (1 / stretch - 1) + g @ directions.T * (stretch - 1)
+    residual = x + g + along @ directions
+    return float(np.fmin(np.vdot(residual, residual) / len(x), np.inf))  # NaN counts as infinite.

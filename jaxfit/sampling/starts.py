@@ -1,0 +1,93 @@
+"""Starting points: spread out, inside the support, and where the density is finite."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit import _inputs
+from jaxfit._jaxpr import drop_terms
+from jaxfit.posterior import Posterior
+from jaxfit.sampling.chains import Chains
+
+# Chains start uniformly within the first radius of the origin. Those that fail try the rest.
+_RADII = (2.0, *[2.0, 0.5, 0.1, 2.0, 8.0] * 20)
+
+Init = np.ndarray | list[dict[str, np.ndarray]] | None
+
+
+def read_init(post: Posterior, init: Any, chains: int) -> Init:
+    """Checks a user's starting points, and gives each chain its own."""
+    if init is None:
+        return None
+    if not isinstance(init, Mapping):
+        flat = _inputs.array("init", init).astype(float)
+        if flat.shape not in {(post.dim,), (chains, post.dim)}:
+            raise ValueError(
+                f"init must be a dict of parameters, or have shape {(post.dim,)} or "
+                f"{(chains, post.dim)}, not {flat.shape}."
+            )
+        return np.broadcast_to(flat, (chains, post.dim)).copy()
+    supports = post.model.supports(post.data)
+    starts: list[dict[str, np.ndarray]] = [{} for _ in range(chains)]
+    for name, value in init.items():
+        _inputs.choice("parameter in init:", name, supports)
+        each = np.shape(value) == (chains, *supports[name].shape)
+        for i, start in enumerate(starts):
+            start[name] = supports[name].admit(
+                f"init[{name!r}]", np.asarray(value)[i] if each else value
+            )
+    return starts
+
+
+def _impose(post: Posterior, x: np.ndarray, given: dict[str, np.ndarray]) -> np.ndarray:
+    """`x`, moved to the given parameters. The other coordinates stay where they can."""
+    moved = np.asarray(post.unconstrain(post.constrain(x) | given))
+    x = x.copy()
+    for name in given:
+        part = post.target.slices.get(name, slice(None))
+        x[part] = moved[part]
+    params = post.constrain(x)
+    return (
+        x if all(np.allclose(params[n], v, rtol=1e-6, atol=0) for n, v in given.items()) else moved
+    )
+
+
+def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator) -> None:
+    """Moves each chain to its first finite starting point."""
+    position, logdensity, gradient = (np.array(x) for x in chains.state[:3])
+    waiting = np.arange(len(position))
+    for radius in _RADII:
+        x = rng.uniform(-radius, radius, (len(waiting), post.dim))
+        if isinstance(init, np.ndarray):
+            x = init[waiting]
+        elif init is not None:
+            x = np.array([_impose(post, row, init[i]) for i, row in zip(waiting, x, strict=True)])
+        position[waiting] = x
+        logdensity[waiting], gradient[waiting] = chains.evaluate(post.target, x)
+        waiting = np.flatnonzero(~(np.isfinite(logdensity) & np.isfinite(gradient).all(1)))
+        if not len(waiting):
+            return chains.move(position, logdensity, gradient)
+    where = "at init" if init is not None else f"at any of {len(_RADII)} random starting points"
+    raise ValueError(
+        f"The log-density or its gradient is not finite {where}. Look at the terms in "
+        f"{', '.join(culprits(post, position[waiting[0]]))}, and at the declared supports."
+    )
+
+
+def culprits(post: Posterior, x: np.ndarray) -> list[str]:
+    """The parameters that seem to make the log-density or its gradient not finite at `x`."""
+    target = post.target
+
+    def joint(params: dict[str, jax.Array]) -> jax.Array:
+        return target.model.log_prior(params, target.data) + target.pointwise(params).sum()
+
+    def bad(values: dict[str, Any]) -> list[str]:
+        return [name for name, value in values.items() if not np.isfinite(value).all()]
+
+    params = target.params(x)
+    if names := bad(params) or bad(jax.grad(joint)(params)):
+        return names
+    cured = [name for name in params if np.isfinite(drop_terms(joint, params, [name]))]
+    return cured or list(params)

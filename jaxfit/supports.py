@@ -1,0 +1,117 @@
+"""Where a parameter lives, and the standard map onto that set from the real line."""
+
+import abc
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxfit import _inputs
+from jaxfit._pytree import Pytree
+
+Shape = int | tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Support(Pytree, abc.ABC):
+    """A set of arrays of one shape."""
+
+    shape: tuple[int, ...]
+
+    def __init__(self, shape: Shape = ()) -> None:
+        sizes = shape if isinstance(shape, tuple | list) else (shape,)
+        vars(self)["shape"] = tuple(_inputs.count("A parameter's size", n, 1) for n in sizes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        return -np.inf, np.inf
+
+    def admit(self, name: str, value: Any) -> Any:
+        """`value` as a float array, or an error if it is not in this set."""
+        traced = isinstance(value, jax.core.Tracer)
+        value = value if traced else _inputs.array(name, value).astype(float)
+        if value.shape != self.shape:
+            raise ValueError(f"{name} must have shape {self.shape}, not {value.shape}.")
+        if not traced:
+            low, high = self.bounds
+            inside = (value > low) & (value < high)
+            _inputs.require(name, value, inside, f"must lie strictly between {low} and {high}")
+        return value
+
+    @abc.abstractmethod
+    def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
+        """The value at real coordinates `u`, and the log-determinant of that map."""
+
+    @abc.abstractmethod
+    def unconstrain(self, x: Array) -> Array:
+        """The real coordinates of `x`, which are not finite outside the support."""
+
+
+class Real(Support):
+    """Any real numbers: `Real()`, `Real(18)` or `Real((3, 4))`."""
+
+    def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
+        return u, 0.0
+
+    def unconstrain(self, x: Array) -> Array:
+        return x
+
+
+class Positive(Support):
+    """Positive numbers, sampled as their logarithms."""
+
+    @property
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        return 0, np.inf
+
+    def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
+        return jnp.exp(u), jnp.sum(u)
+
+    def unconstrain(self, x: Array) -> Array:
+        return jnp.log(x)
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Interval(Support):
+    """Numbers between two finite bounds, sampled as the log-odds of their position."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def __init__(self, low: ArrayLike, high: ArrayLike, shape: Shape = ()) -> None:
+        super().__init__(shape)
+        lower, upper = np.asarray(low, float), np.asarray(high, float)
+        if not np.all(np.isfinite(lower) & np.isfinite(upper) & (lower < upper)):
+            raise ValueError(f"An Interval needs finite bounds with low < high, not {low}, {high}.")
+        if {lower.shape, upper.shape} - {(), self.shape}:
+            raise ValueError(f"An Interval's bounds must be scalars or have shape {self.shape}.")
+        vars(self).update(low=lower, high=upper)
+
+    def __repr__(self) -> str:
+        return f"Interval({self.low}, {self.high}, shape={self.shape})"
+
+    @property
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        return self.low, self.high
+
+    def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
+        # Measured from the nearer bound, so that neither end loses precision.
+        upper = u >= 0
+        log_odds = jnp.where(upper, -u, u)
+        odds = jnp.exp(log_odds)
+        width = self.high - self.low
+        gap = width * odds / (1 + odds)
+        log_slope = jnp.log(width) + log_odds - 2 * jnp.log1p(odds)
+        return jnp.where(upper, self.high - gap, self.low + gap), jnp.sum(log_slope)
+
+    def unconstrain(self, x: Array) -> Array:
+        return jnp.log(x - self.low) - jnp.log(self.high - x)
