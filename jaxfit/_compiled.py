@@ -54,7 +54,7 @@ def pool(workers: int, purpose: str) -> ThreadPoolExecutor:
 @per_signature
 def _submit(fn: jax.tree_util.Partial, *args: Any) -> Future[Any]:
     leaves, structure = jax.tree.flatten(args)
-    lowered = jax.jit(lambda *leaves: fn(*structure.unflatten(leaves))).lower(*leaves)
+    lowered = jax.jit(lambda *leaves: fn(*jax.tree.unflatten(structure, leaves))).lower(*leaves)
     return pool(2, "compile").submit(lowered.compile, _options())
 
 
@@ -65,6 +65,10 @@ def submit(fn: Callable[..., Any], *args: Any) -> Future[Any]:
     constant ones once.
     """
     return _submit(jax.tree_util.Partial(fn), *args)
+
+
+# Warm-up hands one target to several calls, and flattening it costs as much as they do.
+leaves_of = functools.lru_cache(maxsize=2)(jax.tree.leaves)
 
 
 @functools.lru_cache(maxsize=64)
@@ -87,7 +91,7 @@ class Rows:
 
     def __call__(self, target: Any, rows: np.ndarray) -> Any:
         """Maps over all axes of `rows` but the last, and returns NumPy arrays."""
-        run, leaves = self.compiled.result(), jax.tree.leaves(target)
+        run, leaves = self.compiled.result(), leaves_of(target)
         *axes, dim = rows.shape
         count = math.prod(axes)
         padded = np.resize(rows, (max(1, math.ceil(count / self.batch)), self.batch, dim))

@@ -63,7 +63,7 @@ def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
     def hoisted(x: Array) -> Any:
         results = iter(known)
         out = _interpret(closed, [x], lambda eqn, args: next(results) or _bind(eqn, args))
-        return jax.tree.structure(shapes).unflatten(out)
+        return jax.tree.unflatten(jax.tree.structure(shapes), out)
 
     return hoisted
 
@@ -103,14 +103,14 @@ def drop_terms(
     Those inputs are set to zero, and so is the result of any other operation on them.
     """
 
-    def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+    def rule(eqn: Any, args: list[Any]) -> list[Any]:
         dropped = [isinstance(arg, _Tagged) for arg in args]
         if not any(dropped):
             return _bind(eqn, args)
         if _is_linear(eqn, dropped):
             out = _bind(eqn, map(_untag, args))
         else:
-            out = [jnp.zeros_like(var.aval) for var in eqn.outvars]
+            out = [jnp.zeros(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
         return [_Tagged(value, frozenset(names)) for value in out]
 
     inputs = [

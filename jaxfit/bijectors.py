@@ -209,7 +209,7 @@ class NonCentered(Bijector):
         loc, scale = evaluate(self.loc, others, data), evaluate(self.scale, others, data)
         if self.centering is None:
             return loc, jnp.zeros(()), scale
-        return loc, self.centering * loc, jnp.exp((1 - self.centering) * jnp.log(scale))
+        return loc, loc * self.centering, jnp.exp((1 - self.centering) * jnp.log(scale))
 
     def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
         loc, origin, factor = self._affine(values, data)

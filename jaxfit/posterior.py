@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +68,14 @@ class Posterior:
         self._requested = parametrization
         _check_outputs(Target.build(model, self.data, Compose()))
         self.target = _parametrize(model, self.data, parametrization)
+        self._check_labels()
+
+    def _check_labels(self) -> None:
+        shapes = {name: support.shape for name, support in self.model.supports(self.data).items()}
+        for name, shape in shapes.items():
+            for dim, size in zip(self.model.dims.get(name, ()), shape, strict=False):
+                if self.coords.get(dim, np.empty(size)).shape != (size,):
+                    raise ValueError(f"{dim!r} needs {size} labels, one for each row of {name}.")
 
     def __repr__(self) -> str:
         return f"Posterior({self.model.name}, dim={self.dim}, bijector={self.bijector!r})"
@@ -121,10 +129,12 @@ class Posterior:
             _inputs.choice("data key", name, current)
         return Posterior(self.model, current | data, self._requested)
 
-    def _frozen(self, bijector: Compose, learned: dict[str, Learned]) -> Self:
-        frozen = copy.copy(self)
-        frozen.target, frozen.learned = replace(self.target, bijector=bijector), learned
-        return frozen
+
+def freeze(post: Posterior, bijector: Compose, learned: dict[str, Learned]) -> Posterior:
+    """`post` in fitted coordinates, which no later warm-up changes."""
+    frozen = copy.copy(post)
+    frozen.target, frozen.learned = replace(post.target, bijector=bijector), learned
+    return frozen
 
 
 def _parametrize(model: Model, data: Any, requested: Parametrization) -> Target:
@@ -138,9 +148,9 @@ def _parametrize(model: Model, data: Any, requested: Parametrization) -> Target:
         )
     match requested:
         case Bijector():
-            return Target.build(model, data, requested)
+            return _check_bijector(Target.build(model, data, requested))
         case Auto():
-            return automatic(Target.build(model, data, requested.base), requested)
+            return automatic(_check_bijector(Target.build(model, data, requested.base)), requested)
         case "centered":
             return Target.build(model, data, Compose())
         case "noncentered" | "partial":
@@ -165,3 +175,20 @@ def _check_outputs(target: Target) -> None:
         raise ValueError(f"The model reads {error}, which is not in its params or data.") from error
     except (TypeError, IndexError) as error:
         raise ValueError(f"The model cannot be traced with this data: {error}") from error
+
+
+def _check_bijector(target: Target) -> Target:
+    found = _parameter_shapes(target)
+    wanted = {name: support.shape for name, support in target.model.supports(target.data).items()}
+    if found != wanted:
+        raise ValueError(f"The bijector must return the shapes {wanted}, but returns {found}.")
+    return target
+
+
+@per_signature
+def _parameter_shapes(target: Target) -> dict[str, tuple[int, ...]]:
+    try:
+        params = jax.eval_shape(Target.params, target, np.zeros(target.dim))
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"The bijector cannot be applied to this model: {error!r}") from error
+    return {name: value.shape for name, value in params.items()}

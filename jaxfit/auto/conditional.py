@@ -91,9 +91,11 @@ class Conditional(Layer):
         return values | {self.group.name: (values[self.group.name] - mean) / scale}
 
     def survey(self, values: Values, data: Any) -> Survey:
+        precision, information = self.group.prior(values, data)
         return Survey(
             values[self.group.name].ravel(),
-            *map(jnp.ravel, self.group.prior(values, data)),
+            precision.ravel(),
+            information.ravel(),
             self._mean_and_scale(values, data)[1].ravel(),
             self._predictors(values),
             gather(values, self.noise),

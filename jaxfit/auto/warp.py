@@ -13,6 +13,9 @@ from scipy.special import ndtr, ndtri
 from jaxfit.auto.layer import Layer, gather, scatter
 from jaxfit.bijectors import Values
 
+_MIN_SLOPE = 0.05  # In standard deviations. It keeps either tail from going flat.
+_PENALTY = 2.0  # For each term, in units of the noise that one term can fit.
+
 
 def _basis(z: Any, xp: Any) -> tuple[list[Any], list[Any]]:
     """Three increasing functions of `z`, and their slopes: 1, and a smooth ramp to each side.
@@ -46,7 +49,7 @@ class Warp(Layer):
     def moved(self) -> tuple[str, ...]:
         return self.names
 
-    def _value_and_slope(self, z: Array) -> tuple[Array, Array]:
+    def _value_and_slope(self, z: Array) -> tuple[Any, Any]:
         value, slope = (
             sum(weight * term for weight, term in zip(self.weights, terms, strict=True))
             for terms in _basis(z, jnp)
@@ -80,32 +83,30 @@ class Warp(Layer):
         z = np.linspace(-1, 1, 25) * ndtri(1 - 1 / n)
         ordered = np.sort(survey, axis=0)
         quantiles = ordered[np.round(ndtr(z) * (n + 1) - 1).astype(int).clip(0, n - 1)].T
-        terms, slopes = (np.stack(np.broadcast_arrays(*b), axis=1) for b in _basis(z, np))
         centre, spread = quantiles[:, len(z) // 2], ordered.std(0)
         spread = np.where(spread > 0, spread, self.weights.sum(0))
-        quantiles = (quantiles - centre[:, None]) / spread[:, None]
-
-        # Errors count in z, and by how well a quantile is known.
-        local_slope = np.gradient(quantiles, z, axis=1)
-        smooth = np.exp(-((z[:, None] - z) ** 2))
-        local_slope = local_slope @ (smooth / smooth.sum(0)) + 0.05
-        weight = np.exp(-(z**2) / 4) / local_slope**2 / np.exp(-(z**2) / 4).sum()
-
-        design = np.column_stack([np.ones_like(z), terms])
-        best, lowest = np.zeros((len(centre), 4)), np.full(len(centre), np.inf)
-        for ramps in ([1], [2], [3], [1, 2], [1, 3], [2, 3], [1, 2, 3]):
-            used = [0, *ramps]
-            part, rest = design[:, used], quantiles - _FLOOR * z
-            gram = np.einsum("eq,qa,qb->eab", weight, part, part)
-            fitted = np.linalg.solve(gram, ((weight * rest) @ part)[..., None])[..., 0]
-            loss = (weight * (rest - fitted @ part.T) ** 2).sum(1)
-            loss += _PENALTY / n * (len(ramps) + (ramps != [1]))
-            better = (loss < lowest) & (fitted[:, 1:] >= 0).all(1)
-            best[better], lowest[better] = 0.0, loss[better]
-            best[np.ix_(better, used)] = fitted[better]
-        best[:, 1] += _FLOOR
+        best = _match_quantiles(z, (quantiles - centre[:, None]) / spread[:, None], _PENALTY / n)
         return replace(self, median=centre + spread * best[:, 0], weights=spread * best[:, 1:].T)
 
 
-_FLOOR = 0.05
-_PENALTY = 2.0
+def _match_quantiles(z: np.ndarray, quantiles: np.ndarray, penalty: float) -> np.ndarray:
+    """For each row of `quantiles`, an offset and three weights that are not negative."""
+    # Errors count in units of z, and less in the tails, where a quantile is poorly known.
+    smooth = np.exp(-((z[:, None] - z) ** 2))
+    slope = np.gradient(quantiles, z, axis=1) @ (smooth / smooth.sum(0)) + _MIN_SLOPE
+    trust = np.exp(-(z**2) / 4)
+    weight = trust / trust.sum() / slope**2
+
+    design, rest = np.column_stack([np.ones_like(z), *_basis(z, np)[0]]), quantiles - _MIN_SLOPE * z
+    best, lowest = np.zeros((len(quantiles), 4)), np.full(len(quantiles), np.inf)
+    for terms in ([1], [2], [3], [1, 2], [1, 3], [2, 3], [1, 2, 3]):
+        part = design[:, [0, *terms]]
+        gram = np.einsum("eq,qa,qb->eab", weight, part, part)
+        fitted = np.linalg.solve(gram, ((weight * rest) @ part)[..., None])[..., 0]
+        loss = (weight * (rest - fitted @ part.T) ** 2).sum(1)
+        loss += penalty * (len(terms) + (terms != [1]))
+        better = (loss < lowest) & (fitted[:, 1:] >= 0).all(1)
+        best[better], lowest[better] = 0.0, loss[better]
+        best[np.ix_(better, [0, *terms])] = fitted[better]
+    best[:, 1] += _MIN_SLOPE
+    return best

@@ -189,23 +189,19 @@ def _parameter_problems(values: np.ndarray, stats: Statistics, min_ess: int) -> 
 
 
 def _divergence_site(fit: "DataTree", diverging: np.ndarray) -> str:
-    """Names the element whose divergent draws lie furthest to one side."""
-    best, site = 0.0, ""
-    for parameter in parameters(fit):
-        there = np.median(parameter.draws[diverging][:200], axis=0)
-        rest = parameter.draws[~diverging]
-        below = (
-            (rest[:: len(rest) // 1000 + 1] < there).sum(0) / len(rest[:: len(rest) // 1000 + 1])
-            if len(rest)
-            else np.array([0.5])
+    """Names the element whose divergent draws lie furthest to one side, if one stands out."""
+    furthest, site = 0.2, ""
+    for parameter in parameters(fit) if not diverging.all() else ():
+        there, elsewhere = (
+            parameter.draws[tuple(index[:: len(index) // 500 + 1] for index in np.nonzero(mask))]
+            for mask in (diverging, ~diverging)
         )
-        i = np.abs(below - 0.5).argmax()
-        if abs(below[i] - 0.5) > best:
-            best = abs(below[i] - 0.5)
-            site = (
-                f", mostly where {parameter.element(i)} is {'small' if below[i] < 0.5 else 'large'}"
-            )
-    return site if best > 0.2 else ""
+        side = (elsewhere < np.median(there, axis=0)).mean(0) - 0.5
+        i = np.abs(side).argmax()
+        if abs(side[i]) > furthest:
+            furthest, size = abs(side[i]), "small" if side[i] < 0 else "large"
+            site = f", mostly where {parameter.element(i)} is {size}"
+    return site
 
 
 def _sampler_problems(fit: "DataTree", stats: dict[str, np.ndarray]) -> Iterator[Problem]:

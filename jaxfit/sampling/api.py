@@ -4,14 +4,11 @@ import functools
 import importlib
 import time
 import warnings
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxfit import _inputs
-from jaxfit._version import VERSIONS
 from jaxfit.diagnostics import SamplingWarning, screen
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.progress import bar
@@ -90,36 +87,22 @@ def sample(
     clock += [time.perf_counter()] * (4 - len(clock))
     warmup_gradients = run.chains.gradients if warmup_gradients is None else warmup_gradients
 
-    settings = run.chains.settings
-    attrs = VERSIONS | asdict(options) | {
-        "inference_library": "jaxfit",
-        "model": post.model.name,
-        "parametrization": post.parametrization,
-        "bijector": repr(post.bijector),
+    attrs = run.describe() | {
         "draws": draws,
-        "seed": str(jax.random.key_data(seed) if _is_key(seed) else seed),
-        "target_accept": run.target_accept,
-        "chain_method": run.chains.placement.name,
-        "backend": jax.default_backend(),
-        "metric_rank": int(settings.metric.rank),
-        "depth_cap": int(settings.depth),
-        "integrator": "harmonic" if settings.harmonic else "leapfrog",
         "warmup_gradients": warmup_gradients,
         "draw_gradients": run.chains.gradients - warmup_gradients,
         **dict(zip(("compile_time", "warmup_time", "draw_time"), np.diff(clock), strict=True)),
         "interrupted": int(interrupted),
-    }  # fmt: skip
+    }
     fit = to_datatree(post, kept, attrs)
     if interrupted:
-        message = f"Sampling was interrupted after {kept.complete.min()} of {draws} draws."
+        message = (
+            f"Sampling was interrupted after {fit['posterior'].sizes['draw']} of {draws} draws."
+        )
         warnings.warn(message, SamplingWarning, stacklevel=2)
     elif not (diagnosis := screen(fit)).ok:
         warnings.warn(str(diagnosis), SamplingWarning, stacklevel=2)
     return fit
-
-
-def _is_key(seed: Any) -> bool:
-    return isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
 
 
 def adapt(

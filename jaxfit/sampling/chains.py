@@ -51,6 +51,7 @@ class Chains:
     Attributes:
         report: Called after each block with its iterations and its divergences.
         gradients: How many the trajectories have used.
+        restarts: How many times warm-up has moved a chain that was lost.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Chains:
     ) -> None:
         self.target, self.settings, self.keys = target, settings, keys
         self.report: Callable[[int, int], None] = lambda iterations, divergences: None
-        self.gradients = 0
+        self.gradients = self.restarts = 0
         self._pace = 32  # Iterations that are known to fit in a block.
         zeros, flat = np.zeros(len(keys)), np.zeros((len(keys), target.dim))
         self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))

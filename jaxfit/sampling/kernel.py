@@ -18,7 +18,7 @@ from jaxfit.sampling.metric import Metric
 from jaxfit.target import Target
 
 # The columns that follow the position in each row of a block, under ArviZ's names.
-STATS = {
+STATS: dict[str, type] = {
     "lp": float,
     "energy": float,
     "acceptance_rate": float,
@@ -138,7 +138,7 @@ def advance(
             "diverging": before["diverging"] + info.is_divergent,
             "reached_max_treedepth": (depth == max_depth) & ~info.is_turning & ~info.is_divergent,
         }
-        state = State(*new, step, state.iteration + 1)
+        state = State(new.position, new.logdensity, new.logdensity_grad, step, state.iteration + 1)
         return state, jnp.array([stats[name] for name in STATS], float)
 
     # The inner loop touches no large buffer, which is what keeps it one kernel in XLA.

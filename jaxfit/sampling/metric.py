@@ -110,10 +110,21 @@ def from_scores(
     return metric._replace(rank=np.array(len(kept)))
 
 
-def mismatch(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> float:
-    """The Fisher divergence from a standard normal that is left under `metric`."""
-    x, g = _within_chains(draws) / metric.scale, _within_chains(scores) * metric.scale
+class Misfit(NamedTuple):
+    """How far some draws are from a standard normal's, under a metric."""
+
+    shape: float = np.inf  # The Fisher divergence.
+    drift: float = np.inf  # The largest mean gradient, which is near 0 once the chains settle.
+
+
+def misfit(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> Misfit:
     directions, stretch = metric.directions[: metric.rank], metric.stretch[: metric.rank]
-    along = x @ directions.T * (1 / stretch - 1) + g @ directions.T * (stretch - 1)
-    residual = x + g + along @ directions
-    return float(np.fmin(np.vdot(residual, residual) / len(x), np.inf))  # NaN counts as infinite.
+
+    def stretched(v: np.ndarray, by: np.ndarray) -> np.ndarray:
+        return v + (v @ directions.T * (by - 1)) @ directions
+
+    x, g = _within_chains(draws) / metric.scale, _within_chains(scores) * metric.scale
+    residual = stretched(x, 1 / stretch) + stretched(g, stretch)
+    drift = stretched(scores.mean((0, 1)) * metric.scale, stretch)
+    result = Misfit(np.vdot(residual, residual) / len(x), np.abs(drift).max())
+    return result if np.isfinite(result).all() else Misfit()

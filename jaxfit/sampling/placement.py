@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfit._compiled import pool, submit
+from jaxfit._compiled import leaves_of, pool, submit
 from jaxfit.sampling.kernel import State, advance
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
@@ -58,7 +58,7 @@ class Threads:
         self.compiled = submit(_one_chain(self.rows, max_depth), *shared, *first)
 
     def __call__(self, shared: Any, keys: Any, state: State, sink: Sink) -> State:
-        run, constants = self.compiled.result(), jax.tree.leaves(shared)
+        run, constants = self.compiled.result(), leaves_of(shared[0]) + jax.tree.leaves(shared[1:])
         leaves, structure = jax.tree.flatten(state)
 
         def chain(i: int) -> list[np.ndarray]:
@@ -67,7 +67,7 @@ class Threads:
             return [np.asarray(leaf) for leaf in jax.tree.leaves(new)]
 
         results = pool(self.workers, "chains").map(chain, range(len(keys)))
-        return structure.unflatten(map(np.array, zip(*results, strict=True)))
+        return jax.tree.unflatten(structure, map(np.array, zip(*results, strict=True)))
 
 
 class Devices:

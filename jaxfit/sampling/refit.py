@@ -50,7 +50,7 @@ class _View(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    mismatch: float
+    misfit: metrics.Misfit
     view: _View
     metric: metrics.Metric
 
@@ -64,8 +64,10 @@ class Refitter:
         self.unfit = Rows(_unfit, chains.target, width=chains.target.dim, most=512)
         self.survey = Rows(_survey, chains.target, width=chains.target.dim, most=128)
 
-    def __call__(self, draws: np.ndarray, total: int, *, margins: bool, final: bool) -> float:
-        """Refits to about `total` of the draws, and returns the mismatch that is left.
+    def __call__(
+        self, draws: np.ndarray, total: int, *, margins: bool, final: bool
+    ) -> metrics.Misfit:
+        """Refits to about `total` of the draws, and returns the misfit that is left.
 
         Args:
             margins: Whether the chains are settled enough to fit more than the groups.
@@ -76,11 +78,11 @@ class Refitter:
         u = subsample(many, total)
         fitted = self._fit(u, many, margins)
         best = self._judge(fitted, u)
-        if best.mismatch > (_POOR_FIT * chains.target.dim if final else 1e300):
+        if best.misfit.shape > (_POOR_FIT * chains.target.dim if final else 1e300):
             rivals = [self._judge(layers, u) for layers in self._simpler(fitted)]
-            best = min([best, *rivals], key=lambda candidate: candidate.mismatch)
-        if best.mismatch == np.inf:
-            return np.inf
+            best = min([best, *rivals], key=lambda candidate: candidate.misfit.shape)
+        if best.misfit.shape == np.inf:
+            return best.misfit
         view = best.view
         chains.target = view.target
         chains.move(view.draws[:, -1], view.logdensity[:, -1], view.scores[:, -1])
@@ -91,7 +93,7 @@ class Refitter:
                 self.learned[used.group.name] = Learned(
                     *(v.reshape(used.group.shape) for v in values)
                 )
-        return best.mismatch
+        return best.misfit
 
     def _simpler(self, fitted: list[Layer]) -> list[list[Layer]]:
         """The non-centered form, the centered one, and the fitted groups with nothing else."""
@@ -137,5 +139,5 @@ class Refitter:
         view = self._view(layers, u)
         metric = metrics.from_scores(self.chains.settings.metric, view.draws, view.scores)
         finite = np.isfinite(view.logdensity).all()
-        mismatch = metrics.mismatch(metric, view.draws, view.scores) if finite else np.inf
-        return _Candidate(mismatch, view, metric)
+        misfit = metrics.misfit(metric, view.draws, view.scores) if finite else metrics.Misfit()
+        return _Candidate(misfit, view, metric)

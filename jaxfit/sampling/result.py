@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit._compiled import Rows, per_signature
-from jaxfit.posterior import Posterior
+from jaxfit.posterior import Learned, Posterior
 from jaxfit.sampling.chains import Window
 from jaxfit.sampling.kernel import STATS
 from jaxfit.target import Target
@@ -55,7 +55,7 @@ class Draws:
                 "this machine's memory. Ask for fewer draws or chains."
             )
         self.groups = jax.tree.map(lambda t: np.empty((chains, draws, *t.shape), t.dtype), types)
-        self.stats = {name: np.empty((chains, draws), kind) for name, kind in STATS.items()}
+        self.stats = {name: np.empty((chains, draws), np.dtype(t)) for name, t in STATS.items()}
         self.complete = np.zeros(chains, int)
 
     def compile(self, target: Target) -> Any:
@@ -82,44 +82,48 @@ def _arrays(data: Any) -> dict[str, np.ndarray]:
     return named
 
 
+def axes_of(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The name and the labels of each axis of a parameter, a derived value or a data array."""
+    dims = post.model.dims.get(name, ())
+    if len(dims) != len(shape):
+        dims = [f"{name}_dim_{i}" for i in range(len(shape))]
+    return {dim: post.coords.get(dim, np.arange(n)) for dim, n in zip(dims, shape, strict=True)}
+
+
 def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTree":
     """The draws that every chain has reached, with the data and what warm-up learned."""
     import xarray as xr
 
     chains, length = len(draws.complete), draws.complete.min()
     params = list(post.model.supports(post.data))
-    labels = {"chain": np.arange(chains), "draw": np.arange(length)} | post.coords
-    indexes: dict[tuple[str, int], Any] = {}
+    indexes: dict[tuple[str, int], xr.Coordinates] = {}  # Building one is slow, so groups share.
 
-    def dataset(arrays: dict[str, np.ndarray], lead: tuple[str, ...] = ()) -> "xr.Dataset":
-        variables, sizes = {}, {}
+    def dataset(arrays: dict[str, np.ndarray], **lead: np.ndarray) -> xr.Dataset:
+        variables, coords, xindexes = {}, {}, {}
         for name, values in arrays.items():
-            own = post.model.dims.get(name, ())
-            if len(own) != values.ndim - len(lead):
-                own = [f"{name}_dim_{i}" for i in range(values.ndim - len(lead))]
-            variables[name] = xr.Variable((*lead, *own), values)
-            sizes |= variables[name].sizes
-        for key in sizes.items() - indexes.keys():
-            indexes[key] = xr.Coordinates({key[0]: labels.get(key[0], np.arange(key[1]))})
-        used = [indexes[key] for key in sizes.items()]
-        coords = xr.Coordinates(
-            {name: c.variables[name] for c in used for name in c},
-            indexes={name: c.xindexes[name] for c in used for name in c},
-        )
-        return xr.Dataset(variables, coords)
+            axes = lead | axes_of(post, name, values.shape[len(lead) :])
+            variables[name] = xr.Variable(tuple(axes), values)
+            for dim, labels in axes.items():
+                if (key := (dim, len(labels))) not in indexes:
+                    indexes[key] = xr.Coordinates({dim: labels})
+                coords[dim], xindexes[dim] = indexes[key].variables[dim], indexes[key].xindexes[dim]
+        return xr.Dataset(variables, xr.Coordinates(coords, xindexes))
 
+    lead = {"chain": np.arange(chains), "draw": np.arange(length)}
     sampled = draws.groups | {"sample_stats": draws.stats}
     sampled["posterior"] = dict.fromkeys(params) | sampled["posterior"]
     groups = {
-        group: dataset({name: x[:, :length] for name, x in arrays.items()}, ("chain", "draw"))
+        group: dataset({name: x[:, :length] for name, x in arrays.items()}, **lead)
         for group, arrays in sampled.items()
     }
     data = _arrays(post.data)
-    observed = {name: data.pop(name) for name in post.model.observed or list(data)}
+    observed = {
+        name: data.pop(name) for name in list(data) if name in (post.model.observed or data)
+    }
     for group, arrays in {"observed_data": observed, "constant_data": data}.items():
         if arrays:
             groups[group] = dataset(arrays)
-    for field in ("centering", "data_precision") if post.learned else ():
+    for field in Learned._fields if post.learned else ():
         groups[field] = dataset({n: getattr(v, field) for n, v in (post.learned or {}).items()})
 
     attrs = {"format_version": FORMAT_VERSION, "parameters": json.dumps(params)} | attrs

@@ -39,7 +39,7 @@ _SPLITMIX = jax.extend.random.define_prng_impl(
     seed=lambda seed: _words(seed.astype(jnp.uint64)),
     split=lambda key, shape: _words(_bits(key, 64, shape)),
     random_bits=_bits,
-    fold_in=lambda key, index: _words(_stream(key, index)),
+    fold_in=lambda key, index: _words(_stream(key, jnp.asarray(index))),
     name="splitmix64",
 )
 
@@ -50,13 +50,13 @@ def key(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl=impl)
 
 
-def generator(seed: Any) -> np.random.Generator:
-    """The host's source of starting points and chain keys, from an integer or a JAX key."""
+def entropy(seed: Any) -> int | list[int]:
+    """An integer or a JAX key, as a seed for the host's starting points and chain keys."""
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         seed = jax.random.key_data(seed)
     if isinstance(seed, numbers.Integral):
-        return np.random.default_rng(int(seed) % 2**64)
+        return int(seed) % 2**64
     words = np.asarray(seed)
     if words.dtype.kind not in "iu" or words.ndim > 1:
         raise ValueError(f"seed must be an integer or one JAX key, not {seed!r}.")
-    return np.random.default_rng(words.astype(np.uint64).tolist())
+    return words.astype(np.uint64).tolist()

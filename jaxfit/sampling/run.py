@@ -2,8 +2,9 @@
 
 import functools
 import numbers
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import jax
@@ -12,18 +13,21 @@ from threadpoolctl import ThreadpoolController
 
 from jaxfit import _inputs
 from jaxfit._compiled import submit
+from jaxfit._version import VERSIONS
 from jaxfit.auto.variational import fit_centering
-from jaxfit.bijectors import NonCentered
-from jaxfit.posterior import Learned, Posterior
+from jaxfit.bijectors import Compose, NonCentered
+from jaxfit.posterior import Learned, Posterior, freeze
 from jaxfit.sampling import rng, starts, trajectory, warmup
 from jaxfit.sampling.chains import Chains
 from jaxfit.sampling.kernel import Settings
 from jaxfit.sampling.metric import Metric
 from jaxfit.sampling.placement import METHODS
 from jaxfit.sampling.refit import Refitter, layers_of
+from jaxfit.sampling.rescue import Rescuer
 
 _LOW_RANK = 32
 _MAX_DENSE = 2000
+_UNTUNED_STEP = 0.1
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -60,10 +64,12 @@ class Run:
             raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.")
         if options.metric == "dense" and post.dim > _MAX_DENSE:
             raise ValueError(
-                f'A dense metric takes at most {_MAX_DENSE} dimensions, not {post.dim}. Use "low_rank".'
+                f"A dense metric takes at most {_MAX_DENSE} dimensions, not {post.dim}. "
+                'Use "low_rank".'
             )
         self.post, self.options = post, options
-        self.rng = rng.generator(seed)
+        self.seed = rng.entropy(seed)
+        self.rng = np.random.default_rng(self.seed)
         self.init = starts.read_init(post, init, options.chains)
         self.tuned = post.parametrization == "auto" and options.warmup >= warmup.MIN_TUNED
         default = trajectory.TARGET_ACCEPT if self.tuned else warmup.TARGET_ACCEPT
@@ -72,22 +78,20 @@ class Run:
     def compile(self) -> list[Future[Any]]:
         """Traces every function that warm-up needs. They compile in the background."""
         post, options = self.post, self.options
-        low_rank = min(post.dim, _LOW_RANK)
-        capacity = {"diag": 0, "low_rank": low_rank, "dense": post.dim}.get(
-            options.metric, low_rank if self.tuned else 0
-        )
+        keys = self.rng.integers(2**32, size=(options.chains, 2), dtype=np.uint32)
         settings = Settings(
-            metric=Metric.identity(post.dim, capacity),
+            metric=self._unit_metric(),
             depth=options.max_depth,
             max_step=np.inf,
             harmonic=False,
             adapt=True,
             target_accept=self.target_accept,
         )
-        keys = self.rng.integers(2**32, size=(options.chains, 2), dtype=np.uint32)
         self.chains = Chains(post.target, settings, keys, options.chain_method, options.max_depth)
+        self.rescue = Rescuer(self.chains, self._start)
         self.refit, self.variational = None, None
-        jobs = [self.chains.placement.compiled, self.chains.evaluate.compiled]
+        parts = self.chains.placement, self.chains.evaluate, self.rescue.round_trip
+        jobs = [part.compiled for part in parts]
         if post.learned is None and self.tuned and layers_of(post.target):
             self.refit = Refitter(self.chains)
             jobs += [self.refit.unfit.compiled, self.refit.survey.compiled]
@@ -98,26 +102,65 @@ class Run:
 
     def warm_up(self) -> Posterior:
         """Starts and adapts the chains. Returns the posterior in the coordinates they end in."""
-        chains, post, learned = self.chains, self.post, {}
+        chains, options = self.chains, self.options
         if self.variational:
-            starts.start(post, chains, self.init, self.rng)
-            seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
-            args = post.target, chains.state.position[0], seed
-            bijector = jax.device_get(self.variational.result()(*jax.tree.leaves(args)))
-            for part in bijector.parts:
-                if isinstance(part, NonCentered):
-                    learned[part.name] = Learned(part.centering, np.nan * part.centering)
-            post = post._frozen(bijector, learned)
-            chains.target = post.target
-        starts.start(post, chains, self.init, self.rng)
-
+            self._learn_centering(self.variational.result())
+        self._start(self.init)
+        if options.warmup:
+            self.rescue.at_start()
         # Idle BLAS threads spin, and would take the cores from the chains. Early windows may
         # overflow, and the fits discard what is not finite.
         with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
             if self.tuned:
-                warmup.tuned(chains, self.options.warmup, self.options.metric, self.refit)
+                warmup.tuned(chains, options.warmup, options.metric, self.rescue, self.refit)
             else:
-                warmup.standard(chains, self.options.warmup, self.options.metric)
+                warmup.standard(chains, options.warmup, options.metric, self.rescue)
         chains.step_size = chains.step_size
         chains.configure(adapt=False)
-        return post._frozen(chains.target.bijector, self.refit.learned) if self.refit else post
+        if self.refit:
+            return freeze(self.post, chains.target.bijector, self.refit.learned)
+        return self.post
+
+    def describe(self) -> dict[str, Any]:
+        """The versions, the settings and what warm-up chose, as values that netCDF can hold."""
+        settings = self.chains.settings
+        return {
+            **VERSIONS,
+            **asdict(self.options),
+            "inference_library": "jaxfit",
+            "backend": jax.default_backend(),
+            "model": self.post.model.name,
+            "parametrization": self.post.parametrization,
+            "bijector": repr(self.chains.target.bijector),
+            "seed": str(self.seed),
+            "target_accept": self.target_accept,
+            "chain_method": self.chains.placement.name,
+            "metric_rank": int(settings.metric.rank),
+            "depth_cap": int(settings.depth),
+            "integrator": "harmonic" if settings.harmonic else "leapfrog",
+            "restarts": self.chains.restarts,
+        }
+
+    def _unit_metric(self) -> Metric:
+        dim, low_rank = self.post.dim, min(self.post.dim, _LOW_RANK)
+        capacities = {"auto": low_rank * self.tuned, "diag": 0, "low_rank": low_rank, "dense": dim}
+        return Metric.identity(dim, capacities[self.options.metric])
+
+    def _start(self, init: starts.Init = None) -> None:
+        """Forgets whatever warm-up has learned, and moves the chains to starting points."""
+        self.chains.target = self.post.target
+        self.chains.configure(metric=self._unit_metric())
+        self.chains.step_size = 1.0 if self.options.warmup else _UNTUNED_STEP
+        starts.start(self.post, self.chains, init, self.rng)
+
+    def _learn_centering(self, fit: Callable[..., Compose]) -> None:
+        self._start(self.init)
+        seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
+        arguments = self.post.target, self.chains.state.position[0], seed
+        bijector = jax.device_get(fit(*jax.tree.leaves(arguments)))
+        learned = {
+            part.name: Learned(np.asarray(part.centering), np.full_like(part.centering, np.nan))
+            for part in bijector.parts
+            if isinstance(part, NonCentered)
+        }
+        self.post = freeze(self.post, bijector, learned)

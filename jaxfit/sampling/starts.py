@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxfit import _inputs
-from jaxfit._jaxpr import drop_terms
+from jaxfit.checks import culprits
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.chains import Chains
 
@@ -65,29 +64,12 @@ def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator)
         elif init is not None:
             x = np.array([_impose(post, row, init[i]) for i, row in zip(waiting, x, strict=True)])
         position[waiting] = x
-        logdensity[waiting], gradient[waiting] = chains.evaluate(post.target, x)
+        logdensity[waiting], gradient[waiting] = chains.evaluate(chains.target, x)
         waiting = np.flatnonzero(~(np.isfinite(logdensity) & np.isfinite(gradient).all(1)))
         if not len(waiting):
             return chains.move(position, logdensity, gradient)
     where = "at init" if init is not None else f"at any of {len(_RADII)} random starting points"
     raise ValueError(
         f"The log-density or its gradient is not finite {where}. Look at the terms in "
-        f"{', '.join(culprits(post, position[waiting[0]]))}, and at the declared supports."
+        f"{', '.join(culprits(post.target, position[waiting[0]]))}, and at the declared supports."
     )
-
-
-def culprits(post: Posterior, x: np.ndarray) -> list[str]:
-    """The parameters that seem to make the log-density or its gradient not finite at `x`."""
-    target = post.target
-
-    def joint(params: dict[str, jax.Array]) -> jax.Array:
-        return target.model.log_prior(params, target.data) + target.pointwise(params).sum()
-
-    def bad(values: dict[str, Any]) -> list[str]:
-        return [name for name, value in values.items() if not np.isfinite(value).all()]
-
-    params = target.params(x)
-    if names := bad(params) or bad(jax.grad(joint)(params)):
-        return names
-    cured = [name for name in params if np.isfinite(drop_terms(joint, params, [name]))]
-    return cured or list(params)

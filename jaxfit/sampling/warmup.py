@@ -1,6 +1,6 @@
 """The two warm-ups: the standard windows for fixed coordinates, and the tuned ones for `auto`.
 
-Both pool what the chains learn about the metric, and neither moves a chain towards another.
+Both learn one metric for all chains, from the variation within each.
 """
 
 import numpy as np
@@ -9,34 +9,39 @@ from jaxfit.sampling import metric as metrics
 from jaxfit.sampling import trajectory
 from jaxfit.sampling.chains import Chains, subsample
 from jaxfit.sampling.refit import Refitter
+from jaxfit.sampling.rescue import Rescuer
 
 TARGET_ACCEPT = 0.8
 MIN_TUNED = 60  # A shorter warm-up cannot fit coordinates.
 _MIN_WINDOWED = 20  # A shorter one adapts the step size alone.
 
 
-def doubling(total: int, first: int) -> list[int]:
+def _doubling(total: int, first: int) -> list[int]:
     """Windows that double from `first`. The last one takes what is left of `total`."""
-    return [first, *doubling(total - first, 2 * first)] if total >= 3 * first else [total]
+    return [first, *_doubling(total - first, 2 * first)] if total >= 3 * first else [total]
 
 
-def _fit_metric(chains: Chains, draws: np.ndarray, total: int, dense: bool) -> float:
+def _fit_metric(chains: Chains, draws: np.ndarray, total: int, *, dense: bool) -> metrics.Misfit:
     draws = subsample(draws, max(total, 5 * len(chains.settings.metric.stretch)))
     _, scores = chains.evaluate(chains.target, draws)
     metric = metrics.from_scores(chains.settings.metric, draws, scores, dense=dense)
     chains.configure(metric=metric)
-    return metrics.mismatch(metric, draws, scores)
+    return metrics.misfit(metric, draws, scores)
 
 
-def standard(chains: Chains, iterations: int, metric: str) -> None:
+def standard(chains: Chains, iterations: int, metric: str, rescue: Rescuer) -> None:
     """Stan's schedule: the step size throughout, and the metric in windows that double."""
     if iterations < _MIN_WINDOWED:
         chains.skip(iterations)
         return
     opening, closing = (75, 50) if iterations >= 150 else (iterations // 7, iterations // 5)
-    chains.skip(opening)
-    for length in doubling(iterations - opening - closing, 25):
-        draws = chains.window(length).draws
+    rescue(chains.window(opening))
+    windows = _doubling(iterations - opening - closing, 25)
+    for i, length in enumerate(windows, 1):
+        window = chains.window(length)
+        draws = window.draws if i == len(windows) else rescue(window)
+        if draws is None:
+            continue
         if metric in {"auto", "diag"}:
             chains.configure(metric=metrics.from_variances(chains.settings.metric, draws))
         else:
@@ -45,27 +50,43 @@ def standard(chains: Chains, iterations: int, metric: str) -> None:
     chains.skip(closing)
 
 
-def tuned(chains: Chains, iterations: int, metric: str, refit: Refitter | None) -> None:
-    """Fits the coordinates and the metric in growing windows, then tries out trajectories."""
+def tuned(
+    chains: Chains, iterations: int, metric: str, rescue: Rescuer, refit: Refitter | None
+) -> None:
+    """Settles in short windows, fits everything in two long ones, and tries out trajectories."""
     max_depth, target_accept = chains.settings.depth, chains.settings.target_accept
-    opening, trials = 10, iterations // 4
-    last = (iterations - opening - trials) * 3 // 5
-    windows = [*doubling(iterations - opening - trials - last, 10), last]
+    nearly_normal = 1 + np.sqrt(chains.target.dim)
+
+    def stage(length: int, *, settling: bool = False, final: bool = False) -> metrics.Misfit:
+        window = chains.window(length)
+        draws = window.draws if final else rescue(window)
+        if draws is None:
+            return metrics.Misfit()
+        total = 256 if final else 128
+        if refit:
+            margins = not settling and length * len(draws) >= 100
+            misfit = refit(draws, total, margins=margins, final=final)
+        else:
+            misfit = _fit_metric(chains, draws, total, dense=metric == "dense")
+        if misfit.shape < nearly_normal and misfit.drift < 1:
+            trajectory.aim(chains, 0.9 / max(1, misfit.shape) ** 0.25, max_depth)
+        else:
+            # Until the metric is good, long trajectories teach less than more windows do.
+            depth = min(max_depth, max(6, chains.settings.depth + 1)) if settling else max_depth
+            step_size = min(0.5, 4 * float(np.median(chains.step_size)))
+            chains.configure(harmonic=False, depth=depth, max_step=np.inf)
+            chains.step_size = step_size
+        return misfit
 
     chains.configure(depth=min(max_depth, 4), target_accept=TARGET_ACCEPT)
-    chains.skip(opening)
-    for i, length in enumerate(windows):
-        remaining = len(windows) - 1 - i
-        draws = chains.window(length).draws
-        total = 128 if remaining else 256
-        if refit:
-            margins = remaining <= 1 and length * len(draws) >= 100
-            mismatch = refit(draws, total, margins=margins, final=not remaining)
-        else:
-            mismatch = _fit_metric(chains, draws, total, dense=metric == "dense")
-        if mismatch < 0.5 * np.sqrt(chains.target.dim) + 1:
-            trajectory.aim(chains, 0.9 / max(1, mismatch) ** 0.25, max_depth)
-        else:
-            chains.configure(harmonic=False, depth=min(max_depth, 5 + i), max_step=np.inf)
-            chains.step_size = min(0.5, 4 * float(np.median(chains.step_size)))
+    length, trials = 10, iterations // 4
+    chains.skip(length)
+    left, settled, before = iterations - trials - length, 0, np.inf
+    while settled < 2 and left - length >= iterations * 0.4:
+        misfit = stage(length, settling=True)
+        if misfit.drift < 1 and (misfit.shape < nearly_normal or misfit.shape > before / 2):
+            settled += 1
+        left, length, before = left - length, length * 3 // 2, misfit.shape
+    stage(left // 3)
+    stage(left - left // 3, final=True)
     trajectory.tune(chains, trials, target_accept, max_depth)

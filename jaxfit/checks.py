@@ -1,0 +1,195 @@
+"""Tests a posterior's bijectors and gradients against automatic differentiation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxfit import _inputs
+from jaxfit._jaxpr import drop_terms
+from jaxfit.bijectors import Bijector, Values
+from jaxfit.posterior import Posterior
+from jaxfit.target import Target
+
+_MAX_JACOBIAN = 5000  # Moved elements. The dense Jacobian takes their number squared.
+
+
+def check(
+    post: Posterior, other: Posterior | None = None, *, points: int = 16, seed: int = 0
+) -> bool:
+    """Checks log-determinants, inverses and finite gradients at random points.
+
+    Args:
+        post: The posterior to check.
+        other: Another form of it, which must be the same distribution up to a constant. The
+            parameters of one must be among the other's parameters and derived values.
+        points: How many points to try.
+
+    Returns:
+        True.
+
+    Raises:
+        ValueError: Listing each fault that was found, with its cause.
+    """
+    rng, points = np.random.default_rng(seed), _inputs.count("points", points, 2)
+    posts = [post] if other is None else [post, other]
+    draws = [rng.uniform(-2, 2, (points, each.dim)) for each in posts]
+    faults = [fault for each, xs in zip(posts, draws, strict=True) for fault in _faults(each, xs)]
+    if other is not None and not faults:
+        faults += _differences(post, other, draws[0]) or _differences(other, post, draws[1])
+        if not any(_reaches(a, b) for a, b in ((post, other), (other, post))):
+            faults.append(
+                "The two cannot be compared: neither reports all of the other's parameters. "
+                "Add the missing ones with Model(derived=...)."
+            )
+    if faults:
+        raise ValueError("\n- ".join(["The check failed.", *faults]))
+    return True
+
+
+def _tolerance() -> float:
+    return float(jnp.finfo(float).eps) ** (1 / 3) * 10
+
+
+def _close(a: Any, b: Any) -> bool:
+    return bool(np.allclose(a, b, rtol=_tolerance(), atol=_tolerance()))
+
+
+def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
+    values = post.target.split(xs)
+    for part in post.target.bijector.parts:
+        outputs, log_dets = _forward(part, values, post.data)
+        if broken := [name for name, value in outputs.items() if not np.isfinite(value).all()]:
+            yield f"{part!r}: forward gives values of {', '.join(broken)} that are not finite."
+            return
+        yield from _bijector_faults(part, values, outputs, np.asarray(log_dets), post.data)
+        values = outputs
+
+    for name, support in post.model.supports(post.data).items():
+        low, high = support.bounds
+        if np.any((values[name] < low) | (values[name] > high)):
+            yield f"The bijector takes {name} outside its support, ({low}, {high})."
+            return
+    logdensities, gradients = _value_and_grad(post.target, xs)
+    for what, numbers in {"log-density": logdensities, "gradient": gradients}.items():
+        bad = ~np.isfinite(numbers).reshape(len(xs), -1).all(1)
+        if bad.any():
+            names = ", ".join(culprits(post.target, xs[bad.argmax()]))
+            trap = " A NaN in the unused branch of jnp.where also does this." * (what == "gradient")
+            yield (
+                f"The {what} is not finite at {bad.sum()} of {len(xs)} points. Look at the "
+                f"terms in {names}, and at the declared supports.{trap}"
+            )
+            return
+
+
+@jax.jit
+def _forward(part: Bijector, values: Values, data: Any) -> tuple[Values, Array]:
+    def one(values: Values) -> tuple[Values, Array]:
+        outputs, log_det = part.forward(values, data)
+        return outputs, jnp.sum(log_det)
+
+    return jax.vmap(one)(values)
+
+
+@jax.jit
+def _inverse(part: Bijector, outputs: Values, data: Any) -> Values:
+    return jax.vmap(lambda outputs: part.inverse(outputs, data))(outputs)
+
+
+@jax.jit
+def _value_and_grad(target: Target, xs: Array) -> tuple[Array, Array]:
+    return jax.lax.map(jax.value_and_grad(target.logdensity), xs)
+
+
+def _log_jacobians(fn: Any, inputs: Any) -> np.ndarray:
+    """log |det| of the Jacobian of `fn`, a map between pytrees, for each row of `inputs`."""
+
+    def one(row: Any) -> Array:
+        flat, unravel = ravel_pytree(row)
+        return jnp.linalg.slogdet(jax.jacfwd(lambda x: ravel_pytree(fn(unravel(x)))[0])(flat))[1]
+
+    size = sum(leaf[0].size for leaf in jax.tree.leaves(inputs))
+    if size > _MAX_JACOBIAN:
+        raise ValueError(
+            f"check takes at most {_MAX_JACOBIAN} dimensions, not {size}. Use part of the data."
+        )
+    return np.asarray(jax.lax.map(one, inputs))
+
+
+def _bijector_faults(
+    part: Bijector, values: Values, outputs: Values, claimed: np.ndarray, data: Any
+) -> Iterator[str]:
+    true = _log_jacobians(lambda values: part.forward(values, data)[0], values)
+    if not np.isfinite(true).all():
+        yield f"{part!r}: forward is not invertible, since its Jacobian is singular."
+    elif not _close(claimed, true):
+        i = np.abs(claimed - true).argmax()
+        if _close(claimed, 0):
+            cause = "is missing"
+        elif _close(claimed, -true):
+            cause = "has its sign flipped: forward must return that of its own Jacobian"
+        elif _close(np.ptp(claimed - true), 0):
+            cause = "is off by a constant"
+        else:
+            cause = "is wrong"
+        yield (
+            f"{part!r}: the log-determinant {cause}. It is {claimed[i]:.6g} where the Jacobian's "
+            f"is {true[i]:.6g}."
+        )
+    back = _inverse(part, outputs, data)
+    if wrong := [
+        name for name in values if name not in back or not _close(back[name], values[name])
+    ]:
+        yield f"{part!r}: inverse does not undo forward. The round trip changes {', '.join(wrong)}."
+
+
+def _reaches(source: Posterior, goal: Posterior) -> bool:
+    reported = jax.eval_shape(source.constrain, np.zeros(source.dim))
+    return source.dim == goal.dim and all(
+        name in reported and reported[name].shape == support.shape
+        for name, support in goal.model.supports(goal.data).items()
+    )
+
+
+def _differences(source: Posterior, goal: Posterior, xs: np.ndarray) -> list[str]:
+    """Carries points from one posterior's coordinates to the other's, and compares densities."""
+    if not _reaches(source, goal):
+        return []
+
+    def carry(x: Array) -> Array:
+        return goal.unconstrain(source.constrain(x))
+
+    there = jax.lax.map(lambda x: goal.logdensity(carry(x)), xs) + _log_jacobians(carry, xs)
+    here = jax.lax.map(source.logdensity, xs)
+    gap = np.asarray(here - there)
+    if not np.isfinite(gap).all():
+        return ["The two posteriors differ: one has support where the other has none."]
+    rounding = 100 * float(jnp.finfo(float).eps) * np.abs(here).max()
+    if np.ptp(gap) > _tolerance() + rounding:
+        return [
+            f"The two posteriors differ: the gap between their log-densities varies by "
+            f"{np.ptp(gap):.3g}, where it should be constant. Look for another prior, other data, "
+            "or a change of variables without its Jacobian."
+        ]
+    return []
+
+
+def culprits(target: Target, x: np.ndarray) -> list[str]:
+    """The parameters that seem to make the log-density or its gradient not finite at `x`."""
+
+    def joint(params: Values) -> Array:
+        return target.pointwise(params).sum() + target.model.log_prior(params, target.data)
+
+    def bad(values: dict[str, Any]) -> list[str]:
+        return [name for name, value in values.items() if not np.isfinite(value).all()]
+
+    params = target.params(jnp.asarray(x))
+    if names := bad(params) or bad(jax.grad(joint)(params)):
+        return names
+    cured = [name for name in params if jnp.isfinite(drop_terms(joint, params, [name]))]
+    return cured or list(params)
