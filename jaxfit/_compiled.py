@@ -9,15 +9,20 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxfit._jaxpr import hoist
+
 T = TypeVar("T")
 
 
 def _options() -> dict[str, Any]:
-    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 11):
+    if jax.default_backend() != "cpu":
         return {}
-    # The newer emitters keep any loop with a scatter, such as the gradient of `effect[group]`,
-    # from being one kernel.
-    return {"xla_cpu_use_fusion_emitters": False}
+    # These compile faster and run no slower.
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+    if jax.__version_info__ < (0, 11):
+        # Otherwise no loop with a scatter, such as the gradient of `effect[group]`, is one kernel.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
 
 
 class _Signature:
@@ -72,8 +77,10 @@ leaves_of = functools.lru_cache(maxsize=2)(jax.tree.leaves)
 
 
 @functools.lru_cache(maxsize=64)
-def _over_rows(fn: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.vmap(fn, in_axes=(None, 0))
+def _over_rows(fn: Callable[..., Any], vectorize: bool) -> Callable[..., Any]:
+    if vectorize:
+        return jax.vmap(fn, in_axes=(None, 0))
+    return lambda target, rows: jax.lax.map(hoist(functools.partial(fn, target), rows[0]), rows)
 
 
 class Rows:
@@ -82,12 +89,17 @@ class Rows:
     Args:
         width: About how many numbers one row's computation holds.
         most: The largest useful batch on a CPU.
+        vectorize: Whether to use `vmap` on a CPU too. A loop compiles faster and runs slower.
     """
 
-    def __init__(self, fn: Callable[..., Any], target: Any, *, width: int, most: int) -> None:
-        budget, most = (2**17, most) if jax.default_backend() == "cpu" else (2**24, 16 * most)
+    def __init__(
+        self, fn: Callable[..., Any], target: Any, *, width: int, most: int, vectorize: bool = False
+    ) -> None:
+        on_cpu = jax.default_backend() == "cpu"
+        budget, most = (2**17, most) if on_cpu else (2**24, 16 * most)
         self.batch = max(1, min(most, budget // width))
-        self.compiled = submit(_over_rows(fn), target, np.empty((self.batch, target.dim)))
+        rows = np.empty((self.batch, target.dim))
+        self.compiled = submit(_over_rows(fn, vectorize or not on_cpu), target, rows)
 
     def __call__(self, target: Any, rows: np.ndarray) -> Any:
         """Maps over all axes of `rows` but the last, and returns NumPy arrays."""

@@ -103,7 +103,7 @@ def _inverse(part: Bijector, outputs: Values, data: Any) -> Values:
 
 @jax.jit
 def _value_and_grad(target: Target, xs: Array) -> tuple[Array, Array]:
-    return jax.lax.map(jax.value_and_grad(target.logdensity), xs)
+    return jax.lax.map(target.value_and_grad, xs)
 
 
 def _log_jacobians(fn: Any, inputs: Any) -> np.ndarray:

@@ -77,6 +77,10 @@ class Target(Pytree):
         params, log_det = self.bijector.forward(self.split(x), self.data)
         return self.model.log_prior(params, self.data) + jnp.sum(self.pointwise(params)) + log_det
 
+    @jax.jit
+    def value_and_grad(self, x: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(self.logdensity)(x)
+
     def pointwise(self, params: Values) -> Array:
         if self.model.log_likelihood is None:
             return jnp.zeros(0)

@@ -38,8 +38,8 @@ def _suspicion(draws: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         variance = mean * (1 - mean)
         ess = variance * shares[0, ..., 0].size / shares.var((1, 2), ddof=1)
-        r_hat_excess = shares.mean(2).var(1, ddof=1) / variance / 2
-        suspicion = np.maximum(1.5 * MIN_ESS / ess, r_hat_excess / (0.6 * (MAX_RHAT - 1))).max(0)
+        r_hat_excess = (shares.mean(2).var(1, ddof=1) / variance / 2)[1::2].max(0)
+        suspicion = np.maximum(1.5 * MIN_ESS / ess.min(0), r_hat_excess / (0.6 * (MAX_RHAT - 1)))
     return np.where(np.isfinite(suspicion + flat.sum(0)), suspicion, np.inf)
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from blackjax.adaptation.step_size import DualAveragingAdaptationState
 
@@ -39,10 +38,6 @@ def subsample(draws: np.ndarray, total: int) -> np.ndarray:
     return draws[:, np.linspace(length - 1, 0, count).astype(int)[::-1]]
 
 
-def _value_and_grad(target: Target, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jax.value_and_grad(target.logdensity)(x)
-
-
 class Chains:
     """Chains that share a target and settings. Each has its own position, key and step size.
 
@@ -64,7 +59,7 @@ class Chains:
         zeros, flat = np.zeros(len(keys)), np.zeros((len(keys), target.dim))
         self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))
         self.placement = place(method, max_depth, self._shared(1, 1), keys, self.state)
-        self.evaluate = Rows(_value_and_grad, target, width=target.width, most=128)
+        self.evaluate = Rows(Target.value_and_grad, target, width=target.width, most=128)
 
     def _shared(self, length: int, thin: int) -> tuple[Any, ...]:
         return self.target, self.settings, np.array([length, thin])

@@ -105,7 +105,7 @@ def advance(
     Returns the new state and a block of `rows` rows. Each of its first `length` holds a position
     and then `STATS`, with `n_steps` and `diverging` summed over the `thin` transitions.
     """
-    value_and_grad = hoist(jax.value_and_grad(target.logdensity), state.position)
+    value_and_grad = hoist(target.value_and_grad, state.position)
     _, adapt_step, _ = dual_averaging_adaptation(settings.target_accept)
     unit_mass = jnp.ones(target.dim)
 

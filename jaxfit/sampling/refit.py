@@ -95,6 +95,9 @@ class Refitter:
                 )
         return best.misfit
 
+    def round_trip(self, target: Target, z: np.ndarray) -> np.ndarray:
+        return self.survey(target, self.unfit(target, z))[0]
+
     def _simpler(self, fitted: list[Layer]) -> list[list[Layer]]:
         """The non-centered form, the centered one, and the fitted groups with nothing else."""
         if not any(isinstance(layer, Conditional) for layer in fitted):

@@ -5,11 +5,9 @@ A chain in any mode that could matter stays where it is, so that R-hat still see
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._compiled import Rows
 from jaxfit.sampling.chains import Chains, Window, subsample
 from jaxfit.target import Target
 
@@ -17,8 +15,8 @@ _NEGLIGIBLE = 50  # In log probability, plus one for each dimension.
 _ROUNDING_CHECKS = 4  # Only the first fall is steep enough to throw a chain that far.
 
 
-def _survives_round_trip(target: Target, x: Array) -> Array:
-    return jnp.allclose(target.unconstrain(target.params(x)), x, rtol=1e-2, atol=1e-2)
+def round_trip(target: Target, x: Array) -> Array:
+    return target.unconstrain(target.params(x))
 
 
 class Rescuer:
@@ -28,10 +26,14 @@ class Rescuer:
     depends on z. The other is stranded where there is next to no probability.
     """
 
-    def __init__(self, chains: Chains, start_afresh: Callable[[], None]) -> None:
-        self.chains, self.start_afresh = chains, start_afresh
+    def __init__(
+        self,
+        chains: Chains,
+        round_trip: Callable[[Target, np.ndarray], np.ndarray],
+        start_afresh: Callable[[], None],
+    ) -> None:
+        self.chains, self.round_trip, self.start_afresh = chains, round_trip, start_afresh
         self.checks = 0
-        self.round_trip = Rows(_survives_round_trip, chains.target, width=chains.target.dim, most=4)
 
     def at_start(self) -> None:
         """Replaces starting points at which rounding leaves the sampler nothing to follow."""
@@ -48,7 +50,8 @@ class Rescuer:
         position = self.chains.state.position
         if self.checks > _ROUNDING_CHECKS:
             return np.zeros(len(position), bool)
-        return ~self.round_trip(self.chains.target, position)
+        back = self.round_trip(self.chains.target, position)
+        return ~np.isclose(back, position, rtol=1e-2, atol=1e-2).all(1)
 
     def _stranded(self, window: Window) -> np.ndarray:
         """Judged by the density and by the volume around each chain."""

@@ -55,11 +55,13 @@ class Draws:
                 "this machine's memory. Ask for fewer draws or chains."
             )
         self.groups = jax.tree.map(lambda t: np.empty((chains, draws, *t.shape), t.dtype), types)
-        self.stats = {name: np.empty((chains, draws), np.dtype(t)) for name, t in STATS.items()}
+        self.stats: dict[str, np.ndarray] = {
+            name: np.empty((chains, draws), t) for name, t in STATS.items()
+        }
         self.complete = np.zeros(chains, int)
 
     def compile(self, target: Target) -> Any:
-        self._record = Rows(_record, target, width=self.width, most=1024)
+        self._record = Rows(_record, target, width=self.width, most=1024, vectorize=True)
         return self._record.compiled
 
     def add(self, target: Target, chains: slice, start: int, rows: np.ndarray) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxfit import _inputs
-from jaxfit._compiled import submit
+from jaxfit._compiled import Rows, submit
 from jaxfit._version import VERSIONS
 from jaxfit.auto.variational import fit_centering
 from jaxfit.bijectors import Compose, NonCentered
@@ -23,7 +23,7 @@ from jaxfit.sampling.kernel import Settings
 from jaxfit.sampling.metric import Metric
 from jaxfit.sampling.placement import METHODS
 from jaxfit.sampling.refit import Refitter, layers_of
-from jaxfit.sampling.rescue import Rescuer
+from jaxfit.sampling.rescue import Rescuer, round_trip
 
 _LOW_RANK = 32
 _MAX_DENSE = 2000
@@ -88,13 +88,16 @@ class Run:
             target_accept=self.target_accept,
         )
         self.chains = Chains(post.target, settings, keys, options.chain_method, options.max_depth)
-        self.rescue = Rescuer(self.chains, self._start)
         self.refit, self.variational = None, None
-        parts = self.chains.placement, self.chains.evaluate, self.rescue.round_trip
-        jobs = [part.compiled for part in parts]
+        jobs = [self.chains.placement.compiled, self.chains.evaluate.compiled]
         if post.learned is None and self.tuned and layers_of(post.target):
             self.refit = Refitter(self.chains)
+            self.rescue = Rescuer(self.chains, self.refit.round_trip, self._start)
             jobs += [self.refit.unfit.compiled, self.refit.survey.compiled]
+        else:
+            there_and_back = Rows(round_trip, post.target, width=post.dim, most=4)
+            self.rescue = Rescuer(self.chains, there_and_back, self._start)
+            jobs.append(there_and_back.compiled)
         if post.learned is None and post.parametrization == "partial":
             self.variational = submit(fit_centering, post.target, np.empty(post.dim), keys[0])
             jobs.append(self.variational)
