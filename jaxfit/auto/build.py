@@ -1,5 +1,6 @@
 """Assembles the `auto` and `partial` parametrizations of a target, before any fitting."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,11 +69,11 @@ def _likelihood_inputs(target: Target) -> frozenset[str]:
     )
 
 
-def _within_budget(names: list[str], sizes: dict[str, int]) -> tuple[str, ...]:
+def _within_budget(names: Iterable[str], sizes: dict[str, int], budget: int) -> tuple[str, ...]:
     """The smallest of `names`, for as long as they fit together."""
     ranked = sorted(names, key=sizes.__getitem__)
     totals = np.cumsum([sizes[name] for name in ranked])
-    return tuple(name for name, total in zip(ranked, totals, strict=True) if total <= _MAX_ELEMENTS)
+    return tuple(name for name, total in zip(ranked, totals, strict=True) if total <= budget)
 
 
 def automatic(target: Target, auto: Auto) -> Target:
@@ -85,20 +86,20 @@ def automatic(target: Target, auto: Auto) -> Target:
     spreads = {name for group in groups for name in group.scales}
     spreads |= {n for n in top if not isinstance(constrain.supports[n], Real)}
     scales = tuple(name for name in top if name in spreads)
-    scalars = tuple(name for name in scales if sizes[name] == 1)[:_MAX_SCALES]
+    few_scales = _within_budget(scales, sizes, _MAX_SCALES)
     locations = [name for name in top if name not in spreads]
 
     layers: list[Layer] = []
-    if scalars and (names := _within_budget(locations, sizes)):
-        layers.append(Rescale.initial(names, sum(sizes[name] for name in names), scalars))
+    if few_scales and (names := _within_budget(locations, sizes, _MAX_ELEMENTS)):
+        layers.append(Rescale.initial(names, few_scales, sizes))
     if scales:
-        layers.append(Warp.initial(scales, sum(sizes[name] for name in scales)))
+        layers.append(Warp.initial(scales, sizes))
     for i, group in enumerate(groups):
         # An element's stand-in covers the likelihood and the groups below it.
         felt = _likelihood_inputs(target).union(*(lower.parents for lower in groups[i + 1 :]))
         above = [name for name in locations + [g.name for g in groups[:i]] if name in felt]
-        whole = _within_budget(above, sizes)
+        whole = _within_budget(above, sizes, _MAX_ELEMENTS)
         averaged = tuple(name for name in above if name not in whole)
-        noise = tuple(name for name in scalars if name in felt)
-        layers.append(Conditional.initial(group, whole, averaged, noise))
+        noise = tuple(name for name in few_scales if name in felt)
+        layers.append(Conditional.initial(group, whole, averaged, noise, sizes))
     return prepend(target, *layers)

@@ -33,7 +33,7 @@ class Conditional(Layer):
     Attributes:
         whole, averaged: Parameters that shift b, as an intercept in the likelihood does: through
             each of their elements, or through their mean alone.
-        noise: Scalars that multiply b and lambda, as the log of a noise level does.
+        noise: Parameters that multiply b and lambda, as the log of a noise level does.
         pull: 1, or 0 to ignore the prior and stay centered.
     """
 
@@ -50,11 +50,18 @@ class Conditional(Layer):
 
     @classmethod
     def initial(
-        cls, group: Group, whole: tuple[str, ...], averaged: tuple[str, ...], noise: tuple[str, ...]
+        cls,
+        group: Group,
+        whole: tuple[str, ...],
+        averaged: tuple[str, ...],
+        noise: tuple[str, ...],
+        sizes: dict[str, int],
     ) -> Self:
         """The non-centered form."""
-        sizes = {name: part.stop - part.start for name, part in group.base.slices.items()}
-        elements, scalars = np.zeros(sizes[group.name]), np.zeros(len(noise))
+        elements, scalars = (
+            np.zeros(sizes[group.name]),
+            np.zeros(sum(sizes[name] for name in noise)),
+        )
         coupling = np.zeros((sum(sizes[name] for name in whole) + len(averaged), len(elements)))
         return cls(group, whole, averaged, noise, elements, elements, coupling, scalars, scalars)
 
@@ -106,7 +113,7 @@ class Conditional(Layer):
         value, predictors = survey.value, survey.predictors
         observed = scores / survey.scale + survey.prior_precision * value - survey.prior_information
         origin = survey.noise.mean(0)
-        noise, exponents = survey.noise - origin, np.zeros(len(self.noise))
+        noise, exponents = survey.noise - origin, np.zeros_like(self.exponents)
         # Too few draws cannot tell the predictors apart.
         design = (predictors - predictors.mean(0)) * (len(value) > 3 * predictors.shape[1])
         value_slopes = least_squares(design, value)

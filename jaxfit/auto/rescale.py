@@ -23,7 +23,7 @@ class Survey(NamedTuple):
 class Rescale(Layer):
     """Samples `names` as `mean + root @ (shift + exp(log_scale) * z)`.
 
-    The shift and the log scale are smooth, piecewise linear functions of each scalar in `given`.
+    The shift and the log scale are smooth, piecewise linear functions of each element in `given`.
     This straightens the funnel between a population's mean and its spread.
     """
 
@@ -37,9 +37,10 @@ class Rescale(Layer):
     log_scales: np.ndarray
 
     @classmethod
-    def initial(cls, names: tuple[str, ...], size: int, given: tuple[str, ...]) -> Self:
+    def initial(cls, names: tuple[str, ...], given: tuple[str, ...], sizes: dict[str, int]) -> Self:
         """The identity."""
-        flat = np.zeros((1 + 2 * len(given), size))
+        size = sum(sizes[name] for name in names)
+        flat = np.zeros((1 + 2 * sum(sizes[name] for name in given), size))
         return cls(names, given, np.zeros(size), np.eye(size), np.eye(size), 0.0, flat, flat)
 
     def __repr__(self) -> str:

@@ -38,8 +38,9 @@ class Warp(Layer):
     weights: np.ndarray  # (3, elements)
 
     @classmethod
-    def initial(cls, names: tuple[str, ...], size: int) -> Self:
+    def initial(cls, names: tuple[str, ...], sizes: dict[str, int]) -> Self:
         """The identity."""
+        size = sum(sizes[name] for name in names)
         return cls(names, np.zeros(size), np.outer([1.0, 0.0, 0.0], np.ones(size)))
 
     def __repr__(self) -> str:
