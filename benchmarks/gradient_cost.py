@@ -8,13 +8,14 @@ pointwise log likelihood. Both run standard NUTS on one core, in the same coordi
 """
 
 import argparse
+import contextlib
+import os
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +25,7 @@ import jaxfit
 from jaxfit.cli import print_table
 from jaxfit.study import to_json
 
-DRAWS, REPEATS = 10_000, 7
+DRAWS, REPEATS = 10_000, 11
 Density = Callable[[Array], Array]
 
 
@@ -76,6 +77,8 @@ CASES = {
 
 def bare_loop(density: Density, dim: int) -> Callable[[int], float]:
     """Adapts and compiles. Returns a function from a seed to the seconds for one gradient."""
+    import blackjax  # After jaxfit, whose XLA flag must be set before a backend starts.
+
     warmup = blackjax.window_adaptation(blackjax.nuts, density)
     (start, tuning), _ = warmup.run(jax.random.key(0), jnp.zeros(dim), 1000)
     step = blackjax.nuts(density, **tuning).step
@@ -97,10 +100,26 @@ def bare_loop(density: Density, dim: int) -> Callable[[int], float]:
     return seconds
 
 
-def inside_sample(post: jaxfit.Posterior, seed: int, chain_method: str) -> float:
-    attrs = jaxfit.sample(
-        post, 4, 1000, DRAWS, seed, chain_method=chain_method, progress=False
-    ).attrs
+@contextlib.contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Confines every thread of this process to `count` cores. Linux only."""
+
+    def confine(cores: list[int]) -> None:
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+
+    available = sorted(os.sched_getaffinity(0))
+    confine(available[:count])
+    try:
+        yield
+    finally:
+        confine(available)
+
+
+def inside_sample(post: jaxfit.Posterior, seed: int, cores: int) -> float:
+    with on_cores(cores):
+        attrs = jaxfit.sample(post, 4, 1000, DRAWS, seed, progress=False).attrs
     return attrs["draw_time"] / attrs["draw_gradients"]
 
 
@@ -113,9 +132,9 @@ def measure(by_hand: Any, form: str) -> dict[str, float]:
     rounds = [
         (
             bare(seed),
-            inside_sample(post, seed, "sequential"),
-            inside_sample(post, seed, "parallel"),
-            inside_sample(auto, seed, "sequential"),
+            inside_sample(post, seed, 1),
+            inside_sample(post, seed, 2),
+            inside_sample(auto, seed, 1),
         )
         for seed in range(REPEATS)
     ]
@@ -131,7 +150,7 @@ def main() -> None:
     results = {by_hand.__name__: measure(by_hand, form) for by_hand, form in CASES.items()}
     print_table(
         f"Microseconds for one gradient, medians of {REPEATS} rounds, JAX {jax.__version__}",
-        ["target", "bare loop", "sample", "ratio", "speed-up on all cores", "sample, auto"],
+        ["target", "bare loop", "sample", "ratio", "speed-up on two cores", "sample, auto"],
         [(name, *(f"{v:.2f}" for v in row.values())) for name, row in results.items()],
     )
     if args.json:

@@ -10,19 +10,9 @@ import jax
 import numpy as np
 
 from jaxfit._jaxpr import hoist
+from jaxfit._xla import compiler_options
 
 T = TypeVar("T")
-
-
-def _options() -> dict[str, Any]:
-    if jax.default_backend() != "cpu":
-        return {}
-    # These compile faster and run no slower.
-    options = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
-    if jax.__version_info__ < (0, 11):
-        # Otherwise no loop with a scatter, such as the gradient of `effect[group]`, is one kernel.
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
 
 
 class _Signature:
@@ -60,7 +50,7 @@ def pool(workers: int, purpose: str) -> ThreadPoolExecutor:
 def _submit(fn: jax.tree_util.Partial, *args: Any) -> Future[Any]:
     leaves, structure = jax.tree.flatten(args)
     lowered = jax.jit(lambda *leaves: fn(*jax.tree.unflatten(structure, leaves))).lower(*leaves)
-    return pool(2, "compile").submit(lowered.compile, _options())
+    return pool(2, "compile").submit(lowered.compile, compiler_options())
 
 
 def submit(fn: Callable[..., Any], *args: Any) -> Future[Any]:

@@ -1,6 +1,7 @@
 """The versions that results record."""
 
-import blackjax
+from importlib.metadata import version
+
 import jax
 import numpy as np
 
@@ -9,6 +10,6 @@ __version__ = "0.1.0"
 VERSIONS = {
     "jaxfit_version": __version__,
     "jax_version": jax.__version__,
-    "blackjax_version": blackjax.__version__,
+    "blackjax_version": version("blackjax"),
     "numpy_version": np.__version__,
 }

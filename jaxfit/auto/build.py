@@ -86,12 +86,12 @@ def automatic(target: Target, auto: Auto) -> Target:
     spreads = {name for group in groups for name in group.scales}
     spreads |= {n for n in top if not isinstance(constrain.supports[n], Real)}
     scales = tuple(name for name in top if name in spreads)
-    few_scales = _within_budget(scales, sizes, _MAX_SCALES)
+    scalars = _within_budget((n for n in scales if sizes[n] == 1), sizes, _MAX_SCALES)
     locations = [name for name in top if name not in spreads]
 
     layers: list[Layer] = []
-    if few_scales and (names := _within_budget(locations, sizes, _MAX_ELEMENTS)):
-        layers.append(Rescale.initial(names, few_scales, sizes))
+    if scalars and (names := _within_budget(locations, sizes, _MAX_ELEMENTS)):
+        layers.append(Rescale.initial(names, scalars, sizes))
     if scales:
         layers.append(Warp.initial(scales, sizes))
     for i, group in enumerate(groups):
@@ -100,6 +100,6 @@ def automatic(target: Target, auto: Auto) -> Target:
         above = [name for name in locations + [g.name for g in groups[:i]] if name in felt]
         whole = _within_budget(above, sizes, _MAX_ELEMENTS)
         averaged = tuple(name for name in above if name not in whole)
-        noise = tuple(name for name in few_scales if name in felt)
+        noise = tuple(name for name in scalars if name in felt)
         layers.append(Conditional.initial(group, whole, averaged, noise, sizes))
     return prepend(target, *layers)

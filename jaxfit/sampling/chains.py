@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from blackjax.adaptation.step_size import DualAveragingAdaptationState
 
 from jaxfit._compiled import Rows
 from jaxfit.sampling.kernel import STATS, Settings, State
@@ -123,8 +122,10 @@ class Chains:
         return Window.of(rows)
 
 
-def _restart(size: np.ndarray) -> DualAveragingAdaptationState:
+def _restart(size: np.ndarray) -> Any:
     """BlackJAX's initial state, built on the host so that it compiles nothing."""
+    from blackjax.adaptation.step_size import DualAveragingAdaptationState
+
     log_size = np.log(size)
     count, error = np.ones(len(size), int), np.zeros(len(size))
     return DualAveragingAdaptationState(log_size, log_size, count, error, log_size + np.log(10))

@@ -1,15 +1,14 @@
-"""One chain's block of BlackJAX NUTS transitions: the only loop that sampling compiles."""
+"""One chain's block of BlackJAX NUTS transitions: the only loop that sampling compiles.
+
+Importing BlackJAX starts JAX's backend, so it is imported only where it is used.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import blackjax
 import jax
 import jax.numpy as jnp
-from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
-from blackjax.mcmc.hmc import HMCState
-from blackjax.mcmc.integrators import IntegratorState
 from jax import Array
 
 from jaxfit._jaxpr import hoist
@@ -47,7 +46,7 @@ class State(NamedTuple):
     position: Any
     logdensity: Any
     gradient: Any
-    step: DualAveragingAdaptationState
+    step: Any  # BlackJAX's dual-averaging state.
     iteration: Any
 
 
@@ -71,21 +70,21 @@ class _Depth:
 
 def _leapfrog(
     value_and_grad: Callable[[Array], Any], metric: Metric, kick: Array, drift: Array
-) -> Callable[[IntegratorState, Array], IntegratorState]:
+) -> Callable[[Any, Array], Any]:
     """Velocity Verlet for a standard normal momentum, with the metric applied to the moves.
 
     Any `kick` and `drift` give a reversible, volume-preserving step. The textbook has h/2 and h.
     With tan(h/2) and sin(h), a standard normal's trajectory is followed exactly.
     """
 
-    def step(state: IntegratorState, direction: Array) -> IntegratorState:
+    def step(state: Any, direction: Array) -> Any:
         momentum = state.momentum + direction * kick * metric.force(state.logdensity_grad)
         position = state.position + direction * drift * metric.velocity(momentum)
         logdensity, gradient = value_and_grad(position)
         momentum += direction * kick * metric.force(gradient)
         # BlackJAX rejects NaN and -inf, but would accept +inf for ever.
         logdensity = jnp.where(logdensity == jnp.inf, -jnp.inf, logdensity)
-        return IntegratorState(position, momentum, logdensity, gradient)
+        return type(state)(position, momentum, logdensity, gradient)
 
     return step
 
@@ -105,6 +104,9 @@ def advance(
     Returns the new state and a block of `rows` rows. Each of its first `length` holds a position
     and then `STATS`, with `n_steps` and `diverging` summed over the `thin` transitions.
     """
+    from blackjax.adaptation.step_size import dual_averaging_adaptation
+    from blackjax.mcmc import hmc, nuts
+
     value_and_grad = hoist(target.value_and_grad, state.position)
     _, adapt_step, _ = dual_averaging_adaptation(settings.target_accept)
     unit_mass = jnp.ones(target.dim)
@@ -115,9 +117,9 @@ def advance(
         kick = jnp.where(settings.harmonic, jnp.tan(size / 2), size / 2)
         drift = jnp.where(settings.harmonic, 2 * kick / (1 + kick**2), size)
         integrator = _leapfrog(value_and_grad, settings.metric, kick, drift)
-        new, info = blackjax.nuts.build_kernel(lambda *_: integrator)(
+        new, info = nuts.build_kernel(lambda *_: integrator)(
             jax.random.fold_in(rng.key(key), state.iteration),
-            HMCState(state.position, state.logdensity, state.gradient),
+            hmc.HMCState(state.position, state.logdensity, state.gradient),
             target.logdensity,
             1.0,
             unit_mass,

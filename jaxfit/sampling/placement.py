@@ -7,10 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxfit._compiled import leaves_of, pool, submit
-from jaxfit.sampling.kernel import State, advance
+from jaxfit._xla import as_one_kernel, fits_one_kernel
+from jaxfit.sampling.kernel import Settings, State, advance
+from jaxfit.target import Target
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
 
@@ -25,12 +28,19 @@ def cores() -> int:
 
 @functools.cache
 def _one_chain(rows: int, max_depth: int) -> Callable[..., Any]:
-    return functools.partial(advance, rows=rows, max_depth=max_depth)
+    def run(target: Target, settings: Settings, counts: Array, key: Array, state: State) -> Any:
+        block: Callable[..., Any] = functools.partial(advance, rows=rows, max_depth=max_depth)
+        if fits_one_kernel(target):
+            block = as_one_kernel(block)
+        return block(target, settings, counts, key, state)
+
+    return run
 
 
 @functools.cache
 def _all_chains(rows: int, max_depth: int, devices: int) -> Callable[..., Any]:
-    vectorized = jax.vmap(_one_chain(rows, max_depth), in_axes=(None, None, None, 0, 0))
+    block = functools.partial(advance, rows=rows, max_depth=max_depth)
+    vectorized = jax.vmap(block, in_axes=(None, None, None, 0, 0))
     if devices == 1:
         return vectorized
     shared, split = PartitionSpec(), PartitionSpec("chain")
@@ -53,7 +63,7 @@ class Threads:
     def __init__(self, workers: int, max_depth: int, shared: Any, keys: Any, state: State) -> None:
         self.name = "parallel" if workers > 1 else "sequential"
         self.workers = workers
-        self.rows = int(np.clip(2**17 // state.position.shape[1], 4, 2048))
+        self.rows = int(np.clip(2**17 // state.position.shape[1], 4, 4096))
         first = jax.tree.map(lambda x: x[0], (keys, state))
         self.compiled = submit(_one_chain(self.rows, max_depth), *shared, *first)
 

@@ -1,0 +1,48 @@
+"""What it takes to have XLA's CPU backend compile a NUTS loop quickly, and as one kernel."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
+
+# The last JAX for Python 3.11 needs more help than later ones.
+_OLD_JAX = jax.__version_info__ < (0, 11)
+_MAX_WIDTH = 2000  # Beyond it, dispatch costs little beside the arithmetic.
+_NEEDS_RUNTIME = re.compile("custom_call|sort|top_k|fft|convolution|cholesky|triangular_solve")
+
+
+def compiler_options() -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    # These compile faster and run no slower.
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+    if _OLD_JAX:
+        # Otherwise no loop with a scatter, such as the gradient of `effect[group]`, is one kernel.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
+
+
+def fits_one_kernel(target: Any) -> bool:
+    """Whether a loop over this target's gradient both needs `as_one_kernel` and allows it."""
+    if not _OLD_JAX or jax.default_backend() != "cpu" or target.width > _MAX_WIDTH:
+        return False
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), target)
+    program = type(target).value_and_grad.lower(shapes, np.zeros(target.dim)).as_text()
+    return not _NEEDS_RUNTIME.search(program)
+
+
+def as_one_kernel(fn: Callable[..., tuple[Any, jax.Array]]) -> Callable[..., tuple[Any, jax.Array]]:
+    """Marks `fn` as XLA marks a small loop.
+
+    The flag that importing jaxfit sets does the same, but only if no backend has started by then,
+    and importing BlackJAX starts one.
+    """
+
+    def marked(*args: Any) -> tuple[Any, jax.Array]:
+        rest, array = jax.jit(fn)(*args)
+        return rest, set_xla_metadata(array, xla_cpu_small_call="true", inlineable="false")
+
+    return marked
