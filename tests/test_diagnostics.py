@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from arviz_base import from_dict
+from scipy.signal import lfilter
+
+import jaxfit
+from jaxfit.diagnostics import screen
+
+
+def fit_with(spoil=None, seed=0, chains=4):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(chains, 1000, 3))
+    stats = {
+        "diverging": np.zeros((chains, 1000), bool),
+        "reached_max_treedepth": np.zeros((chains, 1000), bool),
+        "energy": rng.normal(size=(chains, 1000)),
+    }
+    if spoil:
+        spoil(x[..., 1], stats)
+    groups = {"posterior": {"fine": rng.normal(size=(chains, 1000)), "x": x}, "sample_stats": stats}
+    return from_dict(groups, dims={"x": ["site"]}, coords={"site": ["a", "b", "c"]})
+
+
+def correlated(x, rho):
+    return lfilter([np.sqrt(1 - rho**2)], [1, -rho], x)
+
+
+FAULTS = {
+    "all equal": (lambda x, s: x.fill(1), "frozen", "x[b]"),
+    "one chain frozen": (lambda x, s: x[2].fill(0), "frozen", "Chain 2"),
+    "one chain narrow": (lambda x, s: np.multiply(x[0], 0.1, out=x[0]), "r_hat", "x[b]"),
+    "one chain apart": (lambda x, s: np.add(x[0], 0.5, out=x[0]), "r_hat", "x[b]"),
+    "one NaN": (lambda x, s: x[1, 7:8].fill(np.nan), "non_finite", "x[b]"),
+    "slow": (lambda x, s: np.copyto(x, correlated(x, 0.9)), "ess_bulk", "x[b]"),
+    "divergent": (lambda x, s: np.copyto(s["diverging"], x < -2), "divergences", "x[b] is small"),
+    "energy": (
+        lambda x, s: np.copyto(s["energy"], correlated(s["energy"], 0.95)),
+        "bfmi",
+        "E-BFMI",
+    ),
+    "deep": (lambda x, s: s["reached_max_treedepth"][0].fill(True), "tree_depth", "25%"),
+}
+
+
+@pytest.mark.parametrize("judge", [jaxfit.diagnose, screen])
+@pytest.mark.parametrize(("spoil", "kind", "text"), FAULTS.values(), ids=FAULTS)
+def test_each_fault_fails_and_is_named(judge, spoil, kind, text):
+    diagnosis = judge(fit_with(spoil))
+    assert not diagnosis.ok
+    problem = next(problem for problem in diagnosis.problems if problem.kind == kind)
+    assert text in problem.reason
+    assert problem.advice in str(diagnosis)
+
+
+@pytest.mark.parametrize("chains", [1, 4])
+def test_independent_draws_pass(chains):
+    diagnosis = jaxfit.diagnose(fit_with(chains=chains))
+    assert diagnosis.ok
+    assert list(diagnosis.table.index) == ["fine", "x[a]", "x[b]", "x[c]"]
+    assert 700 * chains < diagnosis.ess < 1100 * chains
+
+
+def test_the_screen_agrees_with_the_verdict_near_the_limits():
+    verdicts = []
+    for seed, rho in enumerate(np.linspace(0.5, 0.95, 40)):
+        fit = fit_with(lambda x, s, rho=rho: np.copyto(x, correlated(x, rho)), seed)
+        verdicts.append((jaxfit.diagnose(fit).ok, screen(fit).ok))
+    assert {(True, True), (False, False)} == set(verdicts)
+
+
+def test_something_else_than_a_fit_is_refused():
+    with pytest.raises(ValueError, match="DataTree"):
+        jaxfit.diagnose({"posterior": {}})
