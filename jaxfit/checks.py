@@ -69,6 +69,7 @@ def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
         yield from _bijector_faults(part, values, outputs, np.asarray(log_dets), post.data)
         values = outputs
 
+    values = jax.device_get(values)
     for name, support in post.model.supports(post.data).items():
         low, high = support.bounds
         if np.any((values[name] < low) | (values[name] > high)):

@@ -102,14 +102,19 @@ def _loo(fit: "DataTree") -> Any:
         return loo(fit, pointwise=True, reff=float(np.clip(np.nan_to_num(efficiency), 0.05, 1)))
 
 
+def _standard_error(terms: np.ndarray) -> float:
+    """Of their sum. ArviZ's own differs between its versions, by sqrt(n / (n - 1))."""
+    return float(np.sqrt(terms.size * terms.var()))
+
+
 def _summary(score: Any, best: Any) -> dict[str, float]:
-    difference = (score.elpd_i.values - best.elpd_i.values).ravel()
+    difference = score.elpd_i.values - best.elpd_i.values
     return {
         "elpd": score.elpd,
-        "se": score.se,
+        "se": _standard_error(score.elpd_i.values),
         "p": score.p,
         "elpd_diff": difference.sum(),
-        "dse": np.sqrt(len(difference) * difference.var()),
+        "dse": _standard_error(difference),
         "pareto_k": float(score.pareto_k.max()),
     }
 

@@ -69,6 +69,8 @@ def binomial_logit(successes: ArrayLike, trials: ArrayLike, logit: ArrayLike) ->
 
 def mixture(weight: ArrayLike, first: ArrayLike, second: ArrayLike) -> Array:
     """Mixes two log-densities, with probability `weight` for the first."""
+    limits = jnp.finfo(float)
+    weight = jnp.clip(weight, limits.tiny, 1 - limits.epsneg)  # Rounding can reach 0 and 1.
     a, b = jnp.log(weight) + first, jnp.log1p(jnp.negative(weight)) + second
     larger = a >= b
     high, low = jnp.where(larger, a, b), jnp.where(larger, b, a)

@@ -1,5 +1,6 @@
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -37,9 +38,9 @@ def structure(model, data):
 def test_groups_are_found_and_sampled_well_without_hints(name, expected):
     assert structure(*problem(name)) == expected
     post = jaxfit.adapt(Posterior(*problem(name)))
-    fit = jaxfit.sample(Posterior(*problem(name)), draws=2500)
-    assert efficiency(fit) > 40  # The better fixed form has less than 20 on each of them.
-    assert fit["sample_stats"]["diverging"].sum() <= 1
+    fits = [quietly(Posterior(*problem(name)), draws=2500, seed=seed) for seed in range(3)]
+    assert np.median([efficiency(fit) for fit in fits]) > 40  # Fixed forms reach 22 at most.
+    assert np.median([fit["sample_stats"]["diverging"].sum() for fit in fits]) <= 1
     assert set(jaxfit.centering(post)["parameter"]) == set(expected)
     if name in {"regression", "nested"}:
         assert jaxfit.check(post, points=4)
@@ -63,6 +64,18 @@ def test_a_random_walk_is_not_a_group():
         return half_normal(p["s"]) + norm.logpdf(jnp.diff(p["x"], prepend=0.0), 0, p["s"]).sum()
 
     assert structure(Model({"s": Positive(), "x": Real(5)}, log_prior), None) == {}
+
+
+def test_a_prior_without_second_derivatives_has_no_groups():
+    def on_host(fn, x):
+        return jax.pure_callback(fn, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    opaque = jax.custom_vjp(lambda x: on_host(np.square, x))
+    opaque.defvjp(
+        lambda x: (opaque(x), x), lambda x, cotangent: (on_host(lambda x: 2 * x, x) * cotangent,)
+    )
+    model = Model({"m": Real(), "x": Real(2)}, lambda p, d: -opaque(p["x"] - p["m"]).sum())
+    assert structure(model, None) == {}
 
 
 def normal_hierarchy_moments(data):

@@ -64,7 +64,7 @@ def test_log_determinant_and_inverse_match_autodiff(bijector):
 
     for x in np.random.default_rng(0).normal(0, 1.5, (20, target.dim)):
         claimed, true, back = evaluate(x)
-        assert claimed == pytest.approx(true, abs=1e-7)
+        np.testing.assert_allclose(claimed, true, atol=1e-7)
         np.testing.assert_allclose(back, x, atol=1e-7)
 
 
@@ -72,13 +72,13 @@ def test_a_weight_of_one_is_centered_and_of_zero_is_not():
     post = jaxfit.Posterior(MODEL, None, BIJECTORS["weights"])
     x = np.linspace(-1, 1, post.dim)
     p, z = post.constrain(x), post.target.split(x)["a"]
-    assert p["a"][1, 2] == pytest.approx(z[1, 2])
-    assert p["a"][0, 0] == pytest.approx(p["alpha"] + p["sigma"] * z[0, 0])
+    np.testing.assert_allclose(p["a"][1, 2], z[1, 2])
+    np.testing.assert_allclose(p["a"][0, 0], p["alpha"] + p["sigma"] * z[0, 0])
 
 
 def test_an_interval_keeps_its_precision_at_both_ends():
-    assert Interval(0, 1).constrain(jnp.array(-100.0))[0] == pytest.approx(np.exp(-100), abs=0)
-    assert Interval(-1, 0).constrain(jnp.array(100.0))[0] == pytest.approx(-np.exp(-100), abs=0)
+    np.testing.assert_allclose(Interval(0, 1).constrain(jnp.array(-100.0))[0], np.exp(-100))
+    np.testing.assert_allclose(Interval(-1, 0).constrain(jnp.array(100.0))[0], -np.exp(-100))
 
 
 def test_a_parametrization_reads_well():

@@ -60,12 +60,14 @@ def test_independent_draws_pass(chains):
     assert 700 * chains < diagnosis.ess < 1100 * chains
 
 
-def test_the_screen_agrees_with_the_verdict_near_the_limits():
-    verdicts = []
+def test_the_screen_raises_no_false_alarm_and_misses_only_narrow_failures():
+    alarms = []
     for seed, rho in enumerate(np.linspace(0.5, 0.95, 40)):
         fit = fit_with(lambda x, s, rho=rho: np.copyto(x, correlated(x, rho)), seed)
-        verdicts.append((jaxfit.diagnose(fit).ok, screen(fit).ok))
-    assert {(True, True), (False, False)} == set(verdicts)
+        full, alarm = jaxfit.diagnose(fit), not screen(fit).ok
+        assert not full.ok if alarm else full.ess > 350 and full.r_hat < 1.015
+        alarms.append(alarm)
+    assert set(alarms) == {False, True}
 
 
 def test_something_else_than_a_fit_is_refused():

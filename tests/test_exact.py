@@ -23,6 +23,9 @@ LINES = {
         "bg_sigma": (0.780, 0.541),
     },
 }
+# Over 4% of these variances lies in tails that a run seldom visits, so their Monte Carlo error
+# cannot be estimated. These are the mean squared deviations, clipped at 3 sd, by quadrature.
+CLIPPED = {("line_mixture", "theta"): 7.9451e-4, ("line_mixture", "alpha_p"): 3.00737e-3}
 P_OUTLIER = [
     0.775,
     0.084,
@@ -49,7 +52,12 @@ def test_lines(name, form):
     fit = long_fit(name, form)
     assert jaxfit.diagnose(fit).ok
     for parameter, (mean, sd) in LINES[name].items():
-        assert_moments(draws(fit, parameter), mean, sd, THREE_DIGITS * (parameter == "bg_sigma"))
+        values = draws(fit, parameter)
+        if clipped := CLIPPED.get((name, parameter)):
+            assert_mean(values, mean)
+            assert_mean(np.minimum((values - mean) ** 2, (3 * sd) ** 2), clipped)
+        else:
+            assert_moments(values, mean, sd, THREE_DIGITS * (parameter == "bg_sigma"))
     theta = draws(fit, "theta")
     np.testing.assert_allclose(draws(fit, "beta"), np.tan(theta))
     np.testing.assert_allclose(draws(fit, "alpha") * np.cos(theta), draws(fit, "alpha_p"))

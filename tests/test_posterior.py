@@ -91,7 +91,7 @@ def test_logdensity_works_under_every_transformation():
     np.testing.assert_allclose(jax.pmap(post.logdensity)(xs[:1]), expected[:1])
     step = 1e-6 * xs[1]
     slope = (post.logdensity(xs[0] + step) - post.logdensity(xs[0] - step)) / 2
-    assert jax.grad(post.logdensity)(xs[0]) @ step == pytest.approx(slope, rel=1e-6)
+    np.testing.assert_allclose(jax.grad(post.logdensity)(xs[0]) @ step, slope, rtol=1e-6)
 
 
 def assert_efron_morris(post, xs):

@@ -133,14 +133,15 @@ def test_a_density_that_calls_lapack():
     assert_moments(draws(jaxfit.sample(post), "x")[..., 0], 0, 2)
 
 
-@pytest.mark.parametrize("metric", ["dense", "low_rank"])
-def test_a_richer_metric_removes_a_strong_correlation(metric):
+@pytest.mark.parametrize(("metric", "dim"), [("dense", 40), ("low_rank", 40), ("low_rank", 150)])
+def test_a_richer_metric_removes_a_strong_correlation(metric, dim):
     def log_prior(p):
         x = p["x"]
         return norm.logpdf(x - x.mean()).sum() + norm.logpdf(x.mean(), 0, 30)
 
-    fit = jaxfit.sample(density(log_prior, x=jaxfit.Real(40)), metric=metric)
-    assert fit["sample_stats"]["n_steps"].mean() < 12  # A diagonal metric takes about 200.
+    post = density(log_prior, x=jaxfit.Real(dim))
+    fit = jaxfit.sample(post, metric=metric)
+    assert fit.attrs["draw_gradients"] < quietly(post, metric="diag").attrs["draw_gradients"] / 4
     assert_moments(draws(fit, "x").mean(-1), 0, 30)
 
 

@@ -134,7 +134,10 @@ def _as_leaf(target: Target, name: str, below: tuple[str, ...]) -> _Found | None
     group = _Found(name, replace(target, data=None), (), (), below, None)
     rng = np.random.default_rng(0)
     here, there = (target.split(rng.uniform(-1, 1, target.dim)) for _ in range(2))
-    linked = dependencies(lambda values: group.score(values, target.data, values[name]), here)
+    try:
+        linked = dependencies(lambda values: group.expand(values, target.data, here[name]), here)
+    except (TypeError, ValueError, NotImplementedError):  # The prior has no second derivative.
+        return None
     others = [other for other in here if other in linked - {name, *below}]
     if not others:
         return None

@@ -40,7 +40,10 @@ def fit_centering(target: Target, start: Array, seed: Array) -> Compose:
     def negative_elbo(params: Any, noise: Array) -> Array:
         mean, log_scale, logits = params
         logdensity = _with_weights(target, jax.tree.map(jax.nn.sigmoid, logits)).logdensity
-        return -jnp.mean(jax.vmap(logdensity)(mean + jnp.exp(log_scale) * noise)) - log_scale.sum()
+        return (
+            -jnp.mean(jax.vmap(lambda z: logdensity(mean + jnp.exp(log_scale) * z))(noise))
+            - log_scale.sum()
+        )
 
     def step(carry: Any, key: Array) -> tuple[Any, None]:
         params, state = carry

@@ -12,7 +12,7 @@ from jaxfit.sampling.placement import place
 from jaxfit.target import Target
 
 _BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait.
-_WINDOW_ELEMENTS = 2**21  # How many numbers a warm-up window keeps.
+_WINDOW_ELEMENTS = 2**20  # How many numbers a warm-up window keeps.
 
 # Takes a slice of the chains, the index of their first new row, and those rows.
 Sink = Callable[[slice, int, np.ndarray], None]

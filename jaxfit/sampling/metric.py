@@ -36,7 +36,7 @@ class Metric(NamedTuple):
         gain = self.stretch.reshape(-1, _CHUNK) - 1
 
         def add(k: Array, v: Array) -> Array:
-            along = gain[k] * (directions[k] * v).sum(1)
+            along = gain[k] * (directions[k] * v[None]).sum(1)
             return v + sum(along[j] * directions[k, j] for j in range(_CHUNK))
 
         return jax.lax.fori_loop(0, -(-self.rank // _CHUNK), add, v)
@@ -72,12 +72,19 @@ def from_variances(previous: Metric, draws: np.ndarray) -> Metric:
     )
 
 
-def _subspace(residuals: np.ndarray, size: int) -> np.ndarray:
+def _subspace(rows: np.ndarray, size: int) -> np.ndarray:
     """An orthonormal basis for about the leading `size` principal directions, as columns."""
-    basis = residuals[np.linspace(0, len(residuals) - 1, size).astype(int)].T
+    basis = rows[np.linspace(0, len(rows) - 1, size).astype(int)].T
     for _ in range(2):
-        basis = np.linalg.qr(residuals.T @ (residuals @ basis))[0]
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
     return basis
+
+
+def _search_space(x: np.ndarray, g: np.ndarray, size: int) -> np.ndarray:
+    """Where to look for stretches: x + g shows mild ones, and x and g pin down extreme ones."""
+    extreme = max(1, size // 4)
+    parts = _subspace(x + g, size), _subspace(x, extreme), _subspace(g, extreme)
+    return np.linalg.qr(np.hstack(parts))[0]
 
 
 def from_scores(
@@ -98,12 +105,22 @@ def from_scores(
         return metric
 
     x, g = x / metric.scale, g * metric.scale
-    basis = np.eye(dim) if size == dim else _subspace(x + g, size)
+    if not dense and np.sum((x + g) ** 2) / n < (_CUTOFF - 1 / _CUTOFF) ** 2:
+        return metric  # No direction can be stretched by as much as the cutoff.
+    basis = np.eye(dim) if dim <= min(2 * size, n // 4) else _search_space(x, g, size)
     variances, vectors = np.linalg.eigh(fisher_covariance(x @ basis, g @ basis))
     stretch = np.sqrt(np.maximum(variances, 1e-15 * variances[-1]))
 
+    # One wide direction inflates every coordinate's scale. Undo that for the other directions.
+    if basis.shape[1] < dim:
+        rest_x, rest_g = (v - v @ basis @ basis.T for v in (x, g))
+        common = _usable((np.vdot(rest_x, rest_x) / np.vdot(rest_g, rest_g)) ** 0.25, np.ones(()))
+    else:
+        common = np.median(stretch)
+    metric, stretch = metric._replace(scale=metric.scale * common), stretch / common
+
     strength = np.abs(np.log(stretch))
-    needed = size if dense else np.sum(strength > np.log(_CUTOFF))
+    needed = min(capacity, len(stretch) if dense else np.sum(strength > np.log(_CUTOFF)))
     kept = np.argsort(-strength)[: -(-needed // _CHUNK) * _CHUNK]
     metric.directions[: len(kept)] = (basis @ vectors[:, kept]).T
     metric.stretch[: len(kept)] = stretch[kept]

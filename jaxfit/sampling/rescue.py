@@ -12,7 +12,7 @@ from jaxfit.sampling.chains import Chains, Window, subsample
 from jaxfit.target import Target
 
 _NEGLIGIBLE = 50  # In log probability, plus one for each dimension.
-_ROUNDING_CHECKS = 4  # Only the first fall is steep enough to throw a chain that far.
+_ROUNDING_CHECKS = 3  # Only the first fall is steep enough to throw a chain that far.
 
 
 def round_trip(target: Target, x: Array) -> Array:

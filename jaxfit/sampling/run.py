@@ -109,7 +109,7 @@ class Run:
         if self.variational:
             self._learn_centering(self.variational.result())
         self._start(self.init)
-        if options.warmup:
+        if options.warmup and self.init is not None:
             self.rescue.at_start()
         # Idle BLAS threads spin, and would take the cores from the chains. Early windows may
         # overflow, and the fits discard what is not finite.
