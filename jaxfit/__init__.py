@@ -12,10 +12,12 @@ from jaxfit.auto.build import Auto
 from jaxfit.bijectors import Angle, Bijector, Compose, NonCentered
 from jaxfit.checks import check
 from jaxfit.comparison import compare
-from jaxfit.diagnostics import SamplingWarning, diagnose
+from jaxfit.diagnostics import SamplingNote, SamplingWarning, diagnose
 from jaxfit.learned import centering
 from jaxfit.model import Model
-from jaxfit.models.catalogue import catalog, load
+from jaxfit.catalogue import catalog, load
+from jaxfit.origin import pointwise
+from jaxfit.predictive import predict, summary
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.api import adapt, sample
 from jaxfit.supports import Interval, Positive, Real
@@ -31,6 +33,7 @@ __all__ = [
     "Positive",
     "Posterior",
     "Real",
+    "SamplingNote",
     "SamplingWarning",
     "__version__",
     "adapt",
@@ -43,5 +46,8 @@ __all__ = [
     "load",
     "models",
     "plots",
+    "pointwise",
+    "predict",
     "sample",
+    "summary",
 ]

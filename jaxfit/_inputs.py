@@ -72,6 +72,37 @@ def columns(**named: Any) -> dict[str, np.ndarray]:
     return {name: np.broadcast_to(values, rows).copy() for name, values in arrays.items()}
 
 
+def labels(name: str, value: Any) -> np.ndarray:
+    """A vector of numbers or of text, with nothing missing."""
+    cells = np.atleast_1d(np.asarray(value))
+    if cells.ndim > 1:
+        raise ValueError(f"{name} must be one-dimensional, but has shape {cells.shape}.")
+    if cells.dtype.kind in "iufM":
+        require(name, cells, cells == cells, "must not be missing")
+        return cells
+    import pandas as pd
+
+    cells = np.atleast_1d(np.asarray(value, object))
+    require(name, cells, ~pd.isna(cells), "must not be missing")
+    return cells.astype(int if pd.api.types.infer_dtype(cells) == "integer" else str)
+
+
+def distinct(name: str, value: Any) -> np.ndarray:
+    """Labels, each of which occurs once."""
+    cells = labels(name, value)
+    first = np.zeros(len(cells), bool)
+    first[np.unique(cells, return_index=True)[1]] = True
+    require(name, cells, first, "must not repeat")
+    return cells
+
+
+def table(name: str, value: Any) -> dict[str, Any]:
+    """The columns of a dict or a DataFrame."""
+    if not (isinstance(value, Mapping) or hasattr(value, "columns")):
+        raise ValueError(f"{name} must be a dict of columns or a DataFrame.")
+    return {str(key): value[key] for key in value}
+
+
 def tree(data: Any, name: str = "data") -> Any:
     """A model's data with arrays for its leaves. Python integers and strings stay as they are."""
     if data is None or isinstance(data, int | str):

@@ -37,3 +37,10 @@ class Pytree:
         self = object.__new__(cls)
         vars(self).update(structure.unflatten(parts))
         return self
+
+
+class Box(Pytree):
+    """Carries data into `jit` with its strings and integers static."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content

@@ -232,4 +232,4 @@ class NonCentered(Bijector):
             if weights.shape not in {(), shape}:
                 raise ValueError(f"centering must be one weight or have shape {shape}.")
             _inputs.require("centering", weights, (weights >= 0) & (weights <= 1), "must be 0 to 1")
-        return supports
+        return supports | {self.name: Real(shape)}

@@ -15,7 +15,7 @@ from jaxfit import _inputs
 from jaxfit._version import __version__
 from jaxfit.comparison import compare
 from jaxfit.diagnostics import SamplingWarning
-from jaxfit.models.catalogue import ENTRIES, load
+from jaxfit.catalogue import ENTRIES, load
 from jaxfit.study import Study, parametrizations, to_json
 
 BAD_INPUT, INTERRUPTED = 2, 130

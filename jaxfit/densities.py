@@ -54,6 +54,11 @@ def half_cauchy(x: ArrayLike, scale: ArrayLike = 1.0) -> Array:
     return math.log(2) + cauchy.logpdf(x, 0.0, scale)
 
 
+def log_normal(x: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> Array:
+    """The exponential of a normal, for positive `x`."""
+    return norm.logpdf(jnp.log(x), loc, scale) - jnp.log(x)
+
+
 def inverse_gamma(x: ArrayLike, shape: ArrayLike, scale: ArrayLike) -> Array:
     """The reciprocal of a gamma with rate `scale`, for positive `x`."""
     constant = shape * jnp.log(scale) - gammaln(shape)

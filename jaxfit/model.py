@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit._pytree import Static
 from jaxfit.bijectors import Bijector, Supports, Values
 from jaxfit.supports import Support
+
+if TYPE_CHECKING:
+    from jaxfit.auto.build import Auto
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,9 @@ class Model(Static):
         log_likelihood: `(params, data) -> array`, one term for each observation. A target without
             data needs none.
         derived: `(params, data) -> dict` of further values to report.
+        predict: `(params, data, key, **new) -> dict` of simulated values, for `jaxfit.predict`.
+        guess: `(key, data) -> params`, a random point that may lie near a mode. With it, `sample`
+            searches for the modes and jumps between them.
         validate: Checks the data, and returns it in the form that the other functions take.
         parametrizations: Bijectors that a `Posterior` may ask for by name.
         observed: The data keys that the likelihood describes. The default is all of them.
@@ -40,8 +47,10 @@ class Model(Static):
     log_likelihood: Callable[[Values, Any], ArrayLike] | None = None
     _: KW_ONLY
     derived: Callable[[Values, Any], Values] | None = None
+    predict: Callable[..., Values] | None = None
+    guess: Callable[[Array, Any], Values] | None = None
     validate: Callable[[Any], Any] | None = None
-    parametrizations: Mapping[str, Bijector] = field(default_factory=dict)
+    parametrizations: Mapping[str, "Bijector | Auto"] = field(default_factory=dict)
     observed: Sequence[str] | None = None
     dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
     name: str = "model"

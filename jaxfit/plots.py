@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit import learned
-from jaxfit.diagnostics.verdict import parameters
+from jaxfit.diagnostics.variables import parameters
 from jaxfit.posterior import Posterior
 
 if TYPE_CHECKING:

@@ -63,7 +63,10 @@ class Posterior:
             raise ValueError(f"model must be a jaxfit.Model, not {type(model).__name__}.")
         self.model = model
         self.data = _inputs.tree(model.validate(data) if model.validate else data)
-        self.coords = {name: np.asarray(labels) for name, labels in (coords or {}).items()}
+        self.coords = {
+            name: _inputs.distinct(f"The label on the axis {name!r}", labels)
+            for name, labels in (coords or {}).items()
+        }
         self.learned: dict[str, Learned] | None = None
         self._requested = parametrization
         _check_outputs(Target.build(model, self.data, Compose()))
@@ -135,6 +138,13 @@ def freeze(post: Posterior, bijector: Compose, learned: dict[str, Learned]) -> P
     frozen = copy.copy(post)
     frozen.target, frozen.learned = replace(post.target, bijector=bijector), learned
     return frozen
+
+
+def discounted(post: Posterior, row: int, weight: float) -> Posterior:
+    """`post`, with one observation's log likelihood multiplied by `weight`."""
+    changed = copy.copy(post)
+    changed.target = replace(post.target, discount=np.array([row, weight], float))
+    return changed
 
 
 def _parametrize(model: Model, data: Any, requested: Parametrization) -> Target:

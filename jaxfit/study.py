@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from jaxfit import plots
 from jaxfit._version import VERSIONS
 from jaxfit.diagnostics import SamplingWarning, diagnose
-from jaxfit.models.catalogue import load
+from jaxfit.catalogue import load
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.api import sample
 from jaxfit.sampling.placement import cores

@@ -35,6 +35,22 @@ class Support(Pytree, abc.ABC):
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return -np.inf, np.inf
 
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.bounds[1]).all())
+
+    def _number(self, name: str, value: ArrayLike | None) -> np.ndarray | None:
+        """A setting for all elements, or for each."""
+        if value is None:
+            return None
+        array = np.asarray(value, float)
+        if array.shape not in {(), self.shape}:
+            raise ValueError(f"{name} must be a scalar or have shape {self.shape}.")
+        positive = name == "scale"
+        ok = np.isfinite(array) & ((array > 0) | (not positive))
+        _inputs.require(name, array, ok, "must be positive" if positive else "must be finite")
+        return array
+
     def admit(self, name: str, value: Any) -> Any:
         """`value` as a float array, or an error if it is not in this set."""
         traced = isinstance(value, jax.core.Tracer)
@@ -56,28 +72,58 @@ class Support(Pytree, abc.ABC):
         """The real coordinates of `x`, which are not finite outside the support."""
 
 
+@dataclass(frozen=True, eq=False, init=False)
 class Real(Support):
-    """Any real numbers: `Real()`, `Real(18)` or `Real((3, 4))`."""
+    """Any real numbers: `Real()`, `Real(18)` or `Real((3, 4))`.
+
+    `loc` and `scale` say roughly where the values are, and are no prior. They are sampled as
+    (x - loc) / scale, so that extreme units cost nothing.
+    """
+
+    loc: np.ndarray | None
+    scale: np.ndarray | None
+
+    def __init__(
+        self, shape: Shape = (), loc: ArrayLike | None = None, scale: ArrayLike | None = None
+    ) -> None:
+        super().__init__(shape)
+        vars(self).update(loc=self._number("loc", loc), scale=self._number("scale", scale))
 
     def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
-        return u, 0.0
+        x, log_det = _stretch(u, self.scale)
+        return x if self.loc is None else self.loc + x, log_det
 
     def unconstrain(self, x: Array) -> Array:
-        return x
+        x = x if self.loc is None else x - self.loc
+        return x if self.scale is None else x / self.scale
 
 
+@dataclass(frozen=True, eq=False, init=False)
 class Positive(Support):
-    """Positive numbers, sampled as their logarithms."""
+    """Positive numbers, sampled as their logarithms, or as those of x / `scale`."""
+
+    scale: np.ndarray | None
+
+    def __init__(self, shape: Shape = (), scale: ArrayLike | None = None) -> None:
+        super().__init__(shape)
+        vars(self)["scale"] = self._number("scale", scale)
 
     @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return 0, np.inf
 
     def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
-        return jnp.exp(u), jnp.sum(u)
+        x, log_det = _stretch(jnp.exp(u), self.scale)
+        return x, jnp.sum(u) + log_det
 
     def unconstrain(self, x: Array) -> Array:
-        return jnp.log(x)
+        return jnp.log(x if self.scale is None else x / self.scale)
+
+
+def _stretch(u: Array, scale: np.ndarray | None) -> tuple[Array, ArrayLike]:
+    if scale is None:
+        return u, 0.0
+    return scale * u, jnp.sum(jnp.log(scale)) * (u.size // scale.size)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -92,9 +138,7 @@ class Interval(Support):
         lower, upper = np.asarray(low, float), np.asarray(high, float)
         if not np.all(np.isfinite(lower) & np.isfinite(upper) & (lower < upper)):
             raise ValueError(f"An Interval needs finite bounds with low < high, not {low}, {high}.")
-        if {lower.shape, upper.shape} - {(), self.shape}:
-            raise ValueError(f"An Interval's bounds must be scalars or have shape {self.shape}.")
-        vars(self).update(low=lower, high=upper)
+        vars(self).update(low=self._number("low", lower), high=self._number("high", upper))
 
     def __repr__(self) -> str:
         return f"Interval({self.low}, {self.high}, shape={self.shape})"

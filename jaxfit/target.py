@@ -1,7 +1,7 @@
 """The log-density on a flat vector, as a pytree that compiled code takes as an argument."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
@@ -20,12 +20,15 @@ class Target(Pytree):
 
     Attributes:
         layout: The name and shape of each stretch of the flat vector, in order.
+        discount: One observation's row, and the weight of its likelihood. Leave-one-out refits
+            change it, and so compile nothing.
     """
 
     model: Model
     data: Any
     bijector: Compose
     layout: tuple[tuple[str, tuple[int, ...]], ...]
+    discount: np.ndarray = field(default_factory=lambda: np.array([0.0, 1.0]))
 
     @classmethod
     def build(cls, model: Model, data: Any, bijector: Bijector) -> Self:
@@ -75,7 +78,9 @@ class Target(Pytree):
 
     def logdensity(self, x: Array) -> Array:
         params, log_det = self.bijector.forward(self.split(x), self.data)
-        return self.model.log_prior(params, self.data) + jnp.sum(self.pointwise(params)) + log_det
+        terms, (row, weight) = self.pointwise(params).ravel(), self.discount
+        weights = jnp.where(jnp.arange(len(terms)) == row, weight, 1.0)
+        return self.model.log_prior(params, self.data) + jnp.sum(weights * terms) + log_det
 
     @jax.jit
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxfit._compiled import per_signature
 from jaxfit._jaxpr import dependencies, drop_terms
-from jaxfit._pytree import Pytree
+from jaxfit._pytree import Box, Pytree
 from jaxfit.bijectors import NonCentered, Values, evaluate
 from jaxfit.target import Target
 
@@ -43,7 +43,7 @@ class Group(Pytree, abc.ABC):
 
     def prior(self, values: Values, data: Any) -> tuple[Array, Array]:
         """Each element's prior precision, and its prior mean times that precision."""
-        return _prior(self, {name: values[name] for name in self.parents}, data)
+        return _prior(self, {name: values[name] for name in self.parents}, Box(data))
 
     def loc(self, values: Values, data: Any) -> Array:
         precision, information = self.prior(values, data)
@@ -57,8 +57,8 @@ class Group(Pytree, abc.ABC):
 
 
 @jax.jit
-def _prior(group: Group, parents: Values, data: Any) -> tuple[Array, Array]:
-    return group._read_prior(_zeros(group.base) | parents, data)
+def _prior(group: Group, parents: Values, data: Box) -> tuple[Array, Array]:
+    return group._read_prior(_zeros(group.base) | parents, data.content)
 
 
 def _zeros(target: Target) -> dict[str, Any]:
@@ -119,7 +119,8 @@ class _Probe(NamedTuple):
 
 
 @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-def _probe(group: _Found, values: Values, data: Any, pivot: Array) -> _Probe:
+def _probe(group: _Found, values: Values, box: Box, pivot: Array) -> _Probe:
+    data = box.content
     precision, information = group.expand(values, data, pivot)
     loc, nudge = information / precision, values[group.name]
     slope, response = jax.jvp(functools.partial(group.score, values, data), (loc,), (nudge,))
@@ -144,7 +145,7 @@ def _as_leaf(target: Target, name: str, below: tuple[str, ...]) -> _Found | None
 
     def probe(values: Values, pivot: str | None) -> _Probe:
         at = np.broadcast_to(values[pivot] if pivot else 0.0, group.shape)
-        return jax.device_get(_probe(group, values, target.data, at))
+        return jax.device_get(_probe(group, values, Box(target.data), at))
 
     for pivot in [None, *(other for other in others if here[other].shape in {(), group.shape})]:
         first, second = probe(here, pivot), probe(there, pivot)

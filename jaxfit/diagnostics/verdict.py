@@ -1,11 +1,13 @@
 """The verdict on a fit, from ArviZ's statistics and the sampler's own."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+from jaxfit.diagnostics import notes
+from jaxfit.diagnostics.variables import Parameter, Problem, group, parameters
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,10 +25,8 @@ class SamplingWarning(UserWarning):
     """A result that should not be trusted."""
 
 
-class Problem(NamedTuple):
-    kind: str
-    reason: str
-    advice: str
+class SamplingNote(UserWarning):
+    """A posterior whose summaries can mislead, though it was sampled well."""
 
 
 class Statistics(NamedTuple):
@@ -45,11 +45,14 @@ class Diagnosis:
     Attributes:
         problems: Each with a `kind`, a `reason` and `advice`.
         divergences: How many kept draws diverged.
+        notes: In the form of problems, but no fault of the run: several modes, or a posterior that
+            piles up against a bound.
     """
 
     problems: tuple[Problem, ...]
     divergences: int
     statistics: Statistics
+    notes: tuple[Problem, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -76,60 +79,24 @@ class Diagnosis:
         return self.ok
 
     def __repr__(self) -> str:
-        if self.ok:
-            return (
-                f"The run passes: R-hat at most {self.r_hat:.3f}, ESS at least {self.ess:,.0f}, "
-                f"{self.divergences} divergent draws."
-            )
-        lines = (f"- {problem.reason} {problem.advice}" for problem in self.problems)
-        return "\n".join(["This run cannot be trusted.", *lines])
+        passes = (
+            f"The run passes: R-hat at most {self.r_hat:.3f}, ESS at least {self.ess:,.0f}, "
+            f"{self.divergences} divergent draws."
+        )
+        lines = (f"- {each.reason} {each.advice}" for each in self.problems + self.notes)
+        return "\n".join([passes if self.ok else "This run cannot be trusted.", *lines])
 
 
 def _extreme(reduce: Any, values: np.ndarray) -> float:
     return float(reduce(values)) if len(values) else np.nan
 
 
-class Parameter(NamedTuple):
-    """A parameter's draws, with axes (chain, draw, element)."""
-
-    name: str
-    draws: np.ndarray
-    labels: list[Any]
-
-    def element(self, index: Any) -> str:
-        where = np.unravel_index(index, [len(axis) for axis in self.labels])
-        inside = ", ".join(str(axis[i]) for axis, i in zip(self.labels, where, strict=True))
-        return f"{self.name}[{inside}]" if self.labels else self.name
-
-
-def _group(fit: "DataTree", name: str) -> Mapping[Any, Any]:
-    return fit.children[name].variables if name in fit.children else {}
-
-
-def parameters(fit: "DataTree") -> list[Parameter]:
-    """The model's own parameters. Derived values may well be constant, and are left out."""
-    if "posterior" not in getattr(fit, "children", {}):
-        raise ValueError("Expected a fit: an ArviZ DataTree with a posterior group.")
-    variables = _group(fit, "posterior")
-    own = json.loads(fit.attrs.get("parameters", "[]"))
-    result = []
-    for name in [name for name in own if name in variables] or fit["posterior"].data_vars:
-        variable = variables[name].transpose("chain", "draw", ...)
-        axes = list(variable.sizes.items())[2:]
-        labels = [variables[dim].values if dim in variables else range(n) for dim, n in axes]
-        size = int(np.prod(variable.shape[2:]))
-        result.append(
-            Parameter(str(name), variable.values.reshape(*variable.shape[:2], size), labels)
-        )
-    return result
-
-
 def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diagnosis:
     """The verdict from the sampler's statistics and the given elements of each parameter."""
     stats = {
         name: variable.transpose("chain", "draw").values
-        for name, variable in _group(fit, "sample_stats").items()
-        if name in {"diverging", "energy", "reached_max_treedepth"}
+        for name, variable in group(fit, "sample_stats").items()
+        if name in {"diverging", "energy", "reached_max_treedepth", "mode"}
     }
     divergences = int(np.sum(stats.get("diverging", 0)))
     chains, length, _ = examined[0][0].draws.shape
@@ -145,7 +112,11 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
         values = np.moveaxis(np.concatenate(draws, axis=-1, dtype=float), -1, 0)
         statistics = Statistics(names, *_convergence(values))
         problems += _parameter_problems(values, statistics, min(MIN_ESS, 100 * chains))
-    return Diagnosis(tuple(problems), divergences, statistics)
+    found = [parameter for parameter, _ in examined]
+    remarks = [*notes.bounds(fit, found)]
+    if "mode" in stats:
+        remarks += notes.modes(stats["mode"].astype(int), found)
+    return Diagnosis(tuple(problems), divergences, statistics, tuple(remarks))
 
 
 def _convergence(values: np.ndarray) -> np.ndarray:

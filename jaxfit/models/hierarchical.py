@@ -1,100 +1,150 @@
-"""One level of partial pooling: groups drawn from a normal population."""
+"""One level of partial pooling: groups alpha_i ~ Normal(mu, sigma), with one row for each."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
 
 from jaxfit import _inputs
 from jaxfit.bijectors import Compose, NonCentered, Supports, Values
-from jaxfit.densities import binomial_logit, half_cauchy, half_normal
+from jaxfit.densities import binomial_logit
 from jaxfit.model import Model
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.supports import Positive, Real
+from jaxfit.priors import POSITIVE, REAL, log_prior, read
+from jaxfit.supports import Real
 
-BINOMIAL_PRIORS = {"mu": (0.0, 3.0), "sigma": 3.0}
-
-
-def _hierarchy(
-    name: str,
-    observed: str,
-    known: str,
-    spread_prior: Callable[[Array, Any], Array],
-    log_likelihood: Callable[[Values, Any], Array],
-    validate: Callable[[Any], Any],
-) -> Model:
-    """mu ~ Normal, sigma ~ `spread_prior` and alpha_i ~ Normal(mu, sigma), a group for each row."""
-
-    def params(data: Any) -> Supports:
-        return {"mu": Real(), "sigma": Positive(), "alpha": Real(len(data[observed]))}
-
-    def log_prior(p: Values, data: Any) -> Array:
-        return (
-            norm.logpdf(p["mu"], *data["priors"]["mu"])
-            + spread_prior(p["sigma"], data["priors"]["sigma"])
-            + norm.logpdf(p["alpha"], p["mu"], p["sigma"]).sum()
-        )
-
-    return Model(
-        params,
-        log_prior,
-        log_likelihood,
-        validate=validate,
-        parametrizations={
-            "centered": Compose(),
-            "noncentered": NonCentered("alpha", loc="mu", scale="sigma"),
-        },
-        observed=[observed],
-        dims={key: ["group"] for key in ("alpha", observed, known)},
-        name=name,
-    )
+RANGES = {"sigma": POSITIVE, "sigma_y": POSITIVE}
+FORMS = {"centered": Compose(), "noncentered": NonCentered("alpha", loc="mu", scale="sigma")}
 
 
-def _validate_counts(data: Any) -> Any:
-    counts = _inputs.columns(successes=data["successes"], trials=data["trials"])
+def population(data: Any, groups: int) -> Supports:
+    """The supports of mu, sigma and alpha. `data["frame"]` is their rough location and scale."""
+    frame = data.get("frame", (None, None))
+    return {
+        "mu": data["priors"]["mu"].support(REAL, frame=frame),
+        "sigma": data["priors"]["sigma"].support(POSITIVE, frame=frame),
+        "alpha": Real(groups, *frame),
+    }
+
+
+def pooled_prior(p: Values, data: Any) -> Array:
+    return log_prior(p, data) + norm.logpdf(p["alpha"], p["mu"], p["sigma"]).sum()
+
+
+def new_groups(p: Values, key: Array, count: int) -> Array:
+    return p["mu"] + p["sigma"] * jax.random.normal(key, (count,))
+
+
+def _counts(**named: Any) -> dict[str, np.ndarray]:
+    counts = _inputs.columns(**named)
     for name, values in counts.items():
         whole = (values >= 0) & (values == np.round(values))
         _inputs.require(name, values, whole, "must be a whole number, 0 or more")
+    return counts
+
+
+def _validate_counts(data: Any) -> Any:
+    counts = _counts(successes=data["successes"], trials=data["trials"])
     successes = counts["successes"]
     _inputs.require("successes", successes, successes <= counts["trials"], "must not exceed trials")
     return data | counts
 
 
-def _validate_effects(data: Any) -> Any:
-    effects = _inputs.columns(effect=data["effect"], se=data["se"])
+def _predict_counts(p: Values, data: Any, key: Array, trials: Any = None) -> Values:
+    """Each group's count again, or those of new groups with these `trials`."""
+    keys, n = jax.random.split(key), _counts(trials=data["trials"] if trials is None else trials)
+    alpha = p["alpha"] if trials is None else new_groups(p, keys[0], len(n["trials"]))
+    rate = jax.nn.sigmoid(alpha)
+    successes = jax.random.binomial(keys[1], n["trials"], rate)
+    return {"alpha": alpha, "rate": rate, "successes": successes}
+
+
+def _effects(**named: Any) -> dict[str, np.ndarray]:
+    effects = _inputs.columns(**named)
     _inputs.require("se", effects["se"], effects["se"] > 0, "must be positive")
-    return data | effects
+    return effects
 
 
-BINOMIAL = _hierarchy(
-    "hierarchical_binomial",
-    "successes",
-    "trials",
-    half_normal,
+def _predict_effects(p: Values, data: Any, key: Array, se: Any = None) -> Values:
+    """Each group's estimate again, or those of new groups with these standard errors."""
+    keys, error = jax.random.split(key), _effects(se=data["se"] if se is None else se)["se"]
+    alpha = p["alpha"] if se is None else new_groups(p, keys[0], len(error))
+    return {"alpha": alpha, "effect": alpha + error * jax.random.normal(keys[1], error.shape)}
+
+
+BINOMIAL = Model(
+    lambda data: population(data, len(data["successes"])),
+    pooled_prior,
     lambda p, data: binomial_logit(data["successes"], data["trials"], p["alpha"]),
-    _validate_counts,
+    predict=_predict_counts,
+    validate=_validate_counts,
+    parametrizations=FORMS,
+    observed=["successes"],
+    dims={key: ["group"] for key in ("alpha", "rate", "successes", "trials")},
+    name="hierarchical_binomial",
 )
 
-NORMAL = _hierarchy(
-    "hierarchical_normal",
-    "effect",
-    "se",
-    half_cauchy,
+NORMAL = Model(
+    lambda data: population(data, len(data["effect"])),
+    pooled_prior,
     lambda p, data: norm.logpdf(data["effect"], p["alpha"], data["se"]),
-    _validate_effects,
+    predict=_predict_effects,
+    validate=lambda data: data | _effects(effect=data["effect"], se=data["se"]),
+    parametrizations=FORMS,
+    observed=["effect"],
+    dims={key: ["group"] for key in ("alpha", "effect", "se")},
+    name="hierarchical_normal",
 )
+
+
+def _coords(labels: Any, column: Any) -> dict[str, Any]:
+    """The given labels, or else a pandas column's index if that is made of distinct names."""
+    index = getattr(column, "index", None)
+    if labels is None and getattr(index, "inferred_type", "") == "string":
+        labels = index if getattr(index, "is_unique", False) else None
+    return {} if labels is None else {"group": labels}
 
 
 def hierarchical_binomial(
-    successes: Any, trials: Any, *, parametrization: Parametrization = "auto"
+    successes: Any,
+    trials: Any,
+    *,
+    labels: Any = None,
+    priors: Mapping[str, Any] | None = None,
+    parametrization: Parametrization = "auto",
 ) -> Posterior:
-    """Partially pooled rates.
+    """Partially pooled rates: successes_i ~ Binomial(trials_i, logit = alpha_i).
 
-    mu ~ Normal(0, 3), sigma ~ HalfNormal(3), alpha_i ~ Normal(mu, sigma), and
-    successes_i ~ Binomial(trials_i, logit = alpha_i).
+    By default mu ~ Normal(0, 3) and sigma ~ HalfNormal(3).
+
+    Args:
+        labels: A distinct name for each group, for the result's `group` axis.
+        priors: For `mu` or `sigma`, such as `{"sigma": ("half_cauchy", 1)}`.
     """
+    defaults = {"mu": ("normal", 0, 3), "sigma": ("half_normal", 3)}
+    data = {"successes": successes, "trials": trials, "priors": read(defaults, priors, RANGES)}
+    return Posterior(BINOMIAL, data, parametrization, coords=_coords(labels, successes))
 
-    data = {"successes": successes, "trials": trials, "priors": BINOMIAL_PRIORS}
-    return Posterior(BINOMIAL, data, parametrization)
+
+def hierarchical_normal(
+    effect: Any,
+    se: Any,
+    *,
+    labels: Any = None,
+    priors: Mapping[str, Any] | None = None,
+    parametrization: Parametrization = "auto",
+) -> Posterior:
+    """Partially pooled estimates, as in meta-analysis: effect_i ~ Normal(alpha_i, se_i).
+
+    By default mu ~ Normal(m, 5 s) and sigma ~ HalfNormal(2 s), where m is the effects' median and
+    s^2 is their variance plus the median se squared. The options are `hierarchical_binomial`'s.
+    """
+    data: dict[str, Any] = _effects(effect=effect, se=se)
+    centre = np.median(data["effect"])
+    spread = np.hypot(data["effect"].std(), np.median(data["se"]))
+    defaults = {"mu": ("normal", centre, 5 * spread), "sigma": ("half_normal", 2 * spread)}
+    data |= {"frame": [centre, spread], "priors": read(defaults, priors, RANGES)}
+    return Posterior(NORMAL, data, parametrization, coords=_coords(labels, effect))

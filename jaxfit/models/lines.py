@@ -2,113 +2,244 @@
 
 The line alpha + beta x has the angle theta = arctan(beta) and the perpendicular intercept
 alpha_p = alpha cos(theta). A prior that is uniform in those two favours no direction.
+
+Angles depend on the axes' units, so those two are measured in a frame: each axis less its centre,
+over its spread. The likelihood is computed there too. Every other parameter is in the data's units.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
-from jaxfit import _inputs
+from jaxfit import _inputs, priors
 from jaxfit.bijectors import Angle, Bijector, Compose, Supports, Values, renamed
-from jaxfit.densities import half_normal, inverse_gamma, mixture, student_t
+from jaxfit.densities import mixture, student_t
 from jaxfit.model import Model
-from jaxfit.supports import Interval, Positive, Real
+from jaxfit.priors import POSITIVE, REAL, UNIT
+from jaxfit.supports import Real
 
-_REACH = 0.5  # How far from the origin a line may pass.
+RANGES = {"theta": (-math.pi / 2, math.pi / 2), "q": UNIT} | dict.fromkeys(
+    ["sigma", "nu", "bg_sigma", "x_sigma"], POSITIVE
+)
+_ORDER = "theta beta alpha_p alpha sigma nu q bg_mean bg_sigma x_mean x_sigma"
+
+
+def _params(data: Any) -> Supports:
+    """Whichever parameters have a prior."""
+    x, y = data["x_frame"], data["y_frame"]
+    frames = {"beta": (0.0, y[1] / x[1]), "alpha": y, "x_mean": x, "x_sigma": x}
+    frames |= dict.fromkeys(["sigma", "bg_mean", "bg_sigma"], y)
+    return {
+        name: prior.support(RANGES.get(name, REAL), frame=frames.get(name, (None, None)))
+        for name in _ORDER.split()
+        if (prior := data["priors"].get(name))
+    }
+
+
+def _in_frame(p: Values, data: Any) -> tuple[Array, Array]:
+    """The line's intercept and slope in the frame."""
+    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
+    slope = p["beta"] * sx / sy if "beta" in p else jnp.tan(p["theta"])
+    if "alpha" in p:
+        return (p["alpha"] - y0) / sy + slope * x0 / sx, slope
+    return p["alpha_p"] * jnp.sqrt(1 + slope**2), slope
+
+
+def _coordinates(intercept: Array, slope: Array, data: Any) -> Values:
+    """A line in the frame, as `theta` and `alpha_p`, and as `alpha` and `beta`."""
+    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
+    line = {"alpha": y0 + sy * (intercept - slope * x0 / sx), "beta": slope * sy / sx}
+    return line | Angle().inverse({"alpha": intercept, "beta": slope}, data)
 
 
 def _line(p: Values, data: Any) -> Values:
-    line, _ = Angle().forward({"theta": p["theta"], "alpha_p": p["alpha_p"]}, data)
-    return line
+    return _coordinates(*_in_frame(p, data), data) | p
 
 
-def _residual(p: Values, data: Any) -> Array:
-    line = _line(p, data)
-    return data["y"] - line["alpha"] - line["beta"] * data["x"]
+class Moments(NamedTuple):
+    """Of each y given its measured x, in the frame."""
+
+    mean: Array
+    variance: Array
+
+
+def _framed(data: Any, axis: str, values: Any = None) -> Array:
+    centre, spread = data[f"{axis}_frame"]
+    return ((data[axis] if values is None else values) - centre) / spread
+
+
+def _x_variance(p: Values, data: Any) -> Array:
+    return (p["x_sigma"] ** 2 + data["x_err"] ** 2) / data["x_frame"][1] ** 2
+
+
+def _own_variance(p: Values, data: Any) -> Array:
+    """From a point's error in y and the intrinsic scatter."""
+    sy = data["y_frame"][1]
+    return (data.get("y_err", data.get("y_floor")) / sy) ** 2 + (p.get("sigma", 0.0) / sy) ** 2
+
+
+def on_line(p: Values, data: Any) -> Moments:
+    """With errors in x, the true x ~ Normal(x_mean, x_sigma) is integrated out (Kelly 2007)."""
+    (intercept, slope), x = _in_frame(p, data), _framed(data, "x")
+    mean, variance = intercept + slope * x, _own_variance(p, data)
+    if "x_err" not in data:
+        return Moments(mean, variance)
+    x_err = data["x_err"] / data["x_frame"][1]
+    shared = data["rho"] * data["y_err"] / data["y_frame"][1] if "rho" in data else 0.0
+    pull, leak = x_err / _x_variance(p, data), slope * x_err - shared
+    return Moments(
+        mean - leak * pull * (x - _framed(data, "x", p["x_mean"])),
+        variance + leak**2 * (1 - pull * x_err) - shared**2,
+    )
+
+
+def _background(p: Values, data: Any) -> Moments:
+    variance = _own_variance(p, data) + (p["bg_sigma"] / data["y_frame"][1]) ** 2
+    return Moments(_framed(data, "y", p["bg_mean"]), variance)
+
+
+def _log_prior(p: Values, data: Any) -> Array:
+    """The measured x count here, so that the likelihood is always that of y given x."""
+    total = priors.log_prior(p, data)
+    if "x_err" in data:
+        spread = jnp.sqrt(_x_variance(p, data)) * data["x_frame"][1]
+        total += norm.logpdf(data["x"], p["x_mean"], spread).sum()
+    return total
+
+
+def _normal(y: Array, moments: Moments) -> Array:
+    return norm.logpdf(y, moments.mean, jnp.sqrt(moments.variance))
+
+
+def _student_t(p: Values, data: Any, y: Array) -> Array:
+    mean, variance = on_line(p, data)
+    return student_t(y, p["nu"], mean, jnp.sqrt(variance))
+
+
+def _mixture(p: Values, data: Any, y: Array) -> Array:
+    return mixture(p["q"], _normal(y, _background(p, data)), _normal(y, on_line(p, data)))
+
+
+def _with_outlier_probability(p: Values, data: Any) -> Values:
+    y = _framed(data, "y")
+    evidence = _normal(y, _background(p, data)) - _normal(y, on_line(p, data))
+    log_odds = jax.scipy.special.logit(p["q"]) + evidence
+    return _line(p, data) | {"p_outlier": jax.nn.sigmoid(log_odds)}
+
+
+def _predict(p: Values, data: Any, key: Array, x: Any = None, y_err: Any = None) -> Values:
+    """The line and a new measurement: of each point again, or at the exact values `x`."""
+    if x is not None or y_err is not None:
+        typical = np.median(data.get("y_err", data.get("y_floor")))
+        new = _inputs.columns(
+            x=data["x"] if x is None else x, y_err=typical if y_err is None else y_err
+        )
+        _inputs.require("y_err", new["y_err"], new["y_err"] >= 0, "must not be negative")
+        data = (data if x is None else {k: data[k] for k in ("x_frame", "y_frame")}) | new
+    (mean, variance), shape, keys = on_line(p, data), data["x"].shape, jax.random.split(key)
+    if "q" in p:
+        outlier, other = jax.random.bernoulli(keys[0], p["q"], shape), _background(p, data)
+        mean = jnp.where(outlier, other.mean, mean)
+        variance = jnp.where(outlier, other.variance, variance)
+    noise = (
+        jax.random.t(keys[1], p["nu"], shape) if "nu" in p else jax.random.normal(keys[1], shape)
+    )
+    (intercept, slope), (y0, sy) = _in_frame(p, data), data["y_frame"]
+    line = intercept + slope * _framed(data, "x")
+    return {"line": y0 + sy * line, "y": y0 + sy * (mean + jnp.sqrt(variance) * noise)}
+
+
+def _guess(key: Array, data: Any) -> Values:
+    """The line through two random points, drawn towards the others that lie near it."""
+    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
+    x, y = (_framed(data, axis, data[axis][:: len(data[axis]) // 500 + 1]) for axis in "xy")
+    pair = (len(x) * jax.random.uniform(key, (2, 1))).astype(int)
+
+    def refine(_: int, carry: Any) -> Any:
+        weight = carry[0] / carry[0].sum()
+        dx, dy = x - jnp.sum(weight * x), y - jnp.sum(weight * y)
+        slope = jnp.sum(weight * dx * dy) / jnp.sum(weight * dx**2)
+        squares = (dy - slope * dx) ** 2 + 1e-12
+        # Reweighting by a harmonic mean would collapse onto the pair, and by a mean onto them all.
+        scale = jnp.mean((squares + carry[3] ** 2) ** -0.25) ** -2 / 2
+        intercept = jnp.sum(weight * (y - slope * x))
+        return 1 / (1 + squares / (4 * scale**2)) ** 2, intercept, slope, scale
+
+    start = (jnp.arange(len(x))[None] == pair).sum(0) * 1.0, 0.0, 0.0, 0.1
+    _, intercept, slope, scale = jax.lax.fori_loop(0, 5, refine, start)
+    rest = {"sigma": sy * scale / 2, "nu": 0.5, "q": 0.35, "bg_mean": y0, "bg_sigma": sy}
+    return _coordinates(intercept, slope, data) | rest | {"x_mean": x0, "x_sigma": sx}
 
 
 @dataclass(frozen=True)
 class Slope(Bijector):
-    """Samples a line by its slope and intercept, under the same prior as by its angle.
+    """Samples a line by its slope and intercept in the frame, under the same prior.
 
-    That prior bounds the intercept by _REACH sqrt(1 + beta^2). A tanh keeps it inside, and is
-    close to the identity away from the bound.
+    That prior bounds the intercept by a multiple of sqrt(1 + slope^2). A tanh keeps it inside, and
+    is close to the identity away from the bounds.
     """
 
+    def _bounds(self, data: Any) -> tuple[Array, Array]:
+        low, high = data["priors"]["alpha_p"].args
+        return (high + low) / 2, (high - low) / 2
+
     def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
-        values = Angle().inverse(values, data)
-        free = values["alpha_p"] / _REACH
+        values, (middle, reach) = Angle().inverse(values, data), self._bounds(data)
+        free = (values["alpha_p"] - middle) / reach
         log_det = 3 * jnp.log(jnp.cos(values["theta"])) - 2 * jnp.log(jnp.cosh(free))
-        return values | {"alpha_p": _REACH * jnp.tanh(free)}, log_det
+        return values | {"alpha_p": middle + reach * jnp.tanh(free)}, log_det
 
     def inverse(self, values: Values, data: Any) -> Values:
-        free = _REACH * jnp.arctanh(values["alpha_p"] / _REACH)
+        middle, reach = self._bounds(data)
+        free = middle + reach * jnp.arctanh((values["alpha_p"] - middle) / reach)
         return Angle().forward(values | {"alpha_p": free}, data)[0]
 
     def domain(self, supports: Supports) -> Supports:
+        every_angle = "theta" in supports and supports["theta"].bounds == RANGES["theta"]
+        if not (every_angle and "alpha_p" in supports and supports["alpha_p"].is_bounded):
+            raise ValueError('"slope" needs a prior that allows every theta and bounds alpha_p.')
         return renamed(supports, theta=("beta", Real()), alpha_p=("alpha", Real()))
 
 
-def _validate(data: Any) -> Any:
-    points = _inputs.columns(x=data["x"], y=data["y"], y_err=data["y_err"])
-    _inputs.require("y_err", points["y_err"], points["y_err"] > 0, "must be positive")
-    return points
+def validate(data: Any) -> Any:
+    named = {key: data[key] for key in ("x", "y", "y_err", "x_err", "rho") if key in data}
+    points = _inputs.columns(**named)
+    rules = {
+        "y_err": (lambda v: v > 0, "must be positive"),
+        "x_err": (lambda v: v >= 0, "must not be negative"),
+        "rho": (lambda v: abs(v) < 1, "must lie strictly between -1 and 1"),
+    }
+    for name, (ok, rule) in rules.items():
+        if name in points:
+            _inputs.require(name, points[name], ok(points[name]), rule)
+    return data | points
 
 
-def _model(
-    noise: str,
-    params: Supports,
-    log_prior: Callable[[Values], ArrayLike],
-    log_likelihood: Callable[[Values, Any], Array],
-    derived: Callable[[Values, Any], Values] = _line,
-) -> Model:
-    line = {"theta": Interval(-math.pi / 2, math.pi / 2), "alpha_p": Interval(-_REACH, _REACH)}
+def _model(noise: str, density: Callable[[Values, Any, Array], Array], **options: Any) -> Model:
     return Model(
-        line | params,
-        lambda p, data: log_prior(p) - math.log(math.pi * 2 * _REACH),
-        log_likelihood,
-        derived=derived,
-        validate=_validate,
+        _params,
+        _log_prior,
+        lambda p, data: density(p, data, _framed(data, "y")) - jnp.log(data["y_frame"][1]),
+        predict=_predict,
+        validate=validate,
         parametrizations={"angle": Compose(), "slope": Slope()},
         observed=["y"],
-        dims={key: ["point"] for key in ("x", "y", "y_err", "p_outlier")},
+        dims={key: ["point"] for key in ("x", "y", "y_err", "x_err", "rho", "p_outlier", "line")},
         name=f"line_{noise}",
+        **{"derived": _line} | options,
     )
 
 
-def _on_line(p: Values, data: Any) -> Array:
-    return norm.logpdf(_residual(p, data), 0.0, data["y_err"])
-
-
-def _in_background(p: Values, data: Any) -> Array:
-    return norm.logpdf(data["y"], p["bg_mean"], jnp.sqrt(data["y_err"] ** 2 + p["bg_sigma"] ** 2))
-
-
-def _with_outlier_probability(p: Values, data: Any) -> Values:
-    log_odds = jax.scipy.special.logit(p["q"]) + _in_background(p, data) - _on_line(p, data)
-    return _line(p, data) | {"p_outlier": jax.nn.sigmoid(log_odds)}
-
-
-NORMAL = _model("normal", {}, lambda p: 0.0, _on_line)
-
-STUDENT_T = _model(
-    "student_t",
-    {"nu": Positive()},
-    lambda p: inverse_gamma(p["nu"], 1.0, 1.0),
-    lambda p, data: student_t(_residual(p, data), p["nu"], 0.0, data["y_err"]),
-)
-
-MIXTURE = _model(
-    "mixture",
-    {"q": Interval(0.0, 1.0), "bg_mean": Real(), "bg_sigma": Positive()},
-    lambda p: norm.logpdf(p["bg_mean"]) + half_normal(p["bg_sigma"], 3.0),
-    lambda p, data: mixture(p["q"], _in_background(p, data), _on_line(p, data)),
-    _with_outlier_probability,
-)
+MODELS = {
+    "normal": _model("normal", lambda p, data, y: _normal(y, on_line(p, data))),
+    "student_t": _model("student_t", _student_t, guess=_guess),
+    "mixture": _model("mixture", _mixture, guess=_guess, derived=_with_outlier_probability),
+}

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit import _inputs
-from jaxfit.diagnostics import SamplingWarning, screen
+from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
 from jaxfit.posterior import Posterior
+from jaxfit.sampling.atlas import CHARTS
 from jaxfit.sampling.progress import bar
-from jaxfit.sampling.result import Draws, to_datatree
+from jaxfit.sampling.result import Draws, remember, to_datatree
 from jaxfit.sampling.run import Options, Run
 from jaxfit.sampling.warmup import MIN_TUNED
 
@@ -32,6 +33,7 @@ def sample(
     max_depth: int = 10,
     metric: str = "auto",
     chain_method: str = "auto",
+    max_modes: int = CHARTS,
     progress: bool | None = None,
 ) -> "DataTree":
     """Draws from a posterior with BlackJAX's NUTS kernel.
@@ -54,6 +56,8 @@ def sample(
             in `auto` coordinates, and "diag" in others.
         chain_method: "sequential", "vectorized", or "parallel": over devices, or over cores when
             there is one CPU device. "auto" uses every core, or every accelerator.
+        max_modes: For a model with a `guess`, such as a robust line: the most modes to jump
+            between. 0 turns the search off.
         progress: Whether to show a bar. By default, only on a terminal or in a notebook.
 
     Returns:
@@ -61,11 +65,12 @@ def sample(
 
     Warns:
         SamplingWarning: If the run cannot be trusted. `diagnose` tells more.
+        SamplingNote: If the posterior has several modes, or piles up against a bound.
     """
-    options = Options(chains, warmup, target_accept, max_depth, metric, chain_method)
+    options = Options(chains, warmup, target_accept, max_depth, metric, chain_method, max_modes)
     draws = _inputs.count("draws", draws, 1)
     run = Run(post, options, seed, init)
-    kept = Draws(post.target, options.chains, draws)
+    kept = Draws(post, options.chains, draws)
 
     clock = [time.perf_counter()]
     jobs = [*run.compile(), kept.compile(post.target)]
@@ -74,14 +79,14 @@ def sample(
         job.result()
     clock.append(time.perf_counter())
 
-    interrupted, warmup_gradients = False, None
+    fitted, interrupted, warmup_gradients = post, False, None
     try:
         with bar(progress, "warm-up", options.warmup) as run.chains.report:
-            post = run.warm_up()
+            fitted = run.warm_up()
         clock.append(time.perf_counter())
         warmup_gradients = run.chains.gradients
-        with bar(progress, "draws", draws) as run.chains.report:
-            run.chains.run(draws, 1, functools.partial(kept.add, post.target))
+        with bar(progress, "draws", draws * run.chains.thin) as run.chains.report:
+            run.chains.run(draws, run.chains.thin, functools.partial(kept.add, fitted.target))
     except KeyboardInterrupt:
         interrupted = True
     clock += [time.perf_counter()] * (4 - len(clock))
@@ -94,7 +99,8 @@ def sample(
         **dict(zip(("compile_time", "warmup_time", "draw_time"), np.diff(clock), strict=True)),
         "interrupted": int(interrupted),
     }
-    fit = to_datatree(post, kept, attrs)
+    fit = to_datatree(fitted, kept, attrs)
+    remember(fit, post)
     if interrupted:
         message = (
             f"Sampling was interrupted after {fit['posterior'].sizes['draw']} of {draws} draws."
@@ -102,6 +108,9 @@ def sample(
         warnings.warn(message, SamplingWarning, stacklevel=2)
     elif not (diagnosis := screen(fit)).ok:
         warnings.warn(str(diagnosis), SamplingWarning, stacklevel=2)
+    else:
+        for note in diagnosis.notes:
+            warnings.warn(f"{note.reason} {note.advice}", SamplingNote, stacklevel=2)
     return fit
 
 
@@ -116,10 +125,11 @@ def adapt(
 ) -> Posterior:
     """Fits the `auto` or `partial` coordinates and freezes them, for use in any sampler.
 
-    A posterior with nothing left to fit is returned as it is. The arguments are `sample`'s.
+    A posterior with nothing left to fit is returned as it is. Of several modes, the coordinates
+    suit the heaviest. The arguments are `sample`'s.
     """
     _inputs.count("warmup", warmup, MIN_TUNED)
-    run = Run(post, Options(chains, warmup, None, 10, "auto", "auto"), seed, init)
+    run = Run(post, Options(chains, warmup, None, 10, "auto", "auto", 1), seed, init)
     if post.learned is not None or post.parametrization not in {"auto", "partial"}:
         return post
     run.compile()

@@ -46,6 +46,7 @@ class Chains:
         report: Called after each block with its iterations and its divergences.
         gradients: How many the trajectories have used.
         restarts: How many times warm-up has moved a chain that was lost.
+        thin: How many transitions warm-up has chosen to make for each kept draw.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Chains:
     ) -> None:
         self.target, self.settings, self.keys = target, settings, keys
         self.report: Callable[[int, int], None] = lambda iterations, divergences: None
-        self.gradients = self.restarts = 0
+        self.gradients, self.restarts, self.thin = 0, 0, 1
         self._pace = 32  # Iterations that are known to fit in a block.
         zeros, flat = np.zeros(len(keys)), np.zeros((len(keys), target.dim))
         self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))

@@ -3,6 +3,7 @@
 Importing BlackJAX starts JAX's backend, so it is imported only where it is used.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jax import Array
 
 from jaxfit._jaxpr import hoist
 from jaxfit.sampling import rng
+from jaxfit.sampling.atlas import Atlas, choose
 from jaxfit.sampling.metric import Metric
 from jaxfit.target import Target
 
@@ -26,6 +28,7 @@ STATS: dict[str, type] = {
     "tree_depth": int,
     "diverging": bool,
     "reached_max_treedepth": bool,
+    "mode": int,
 }
 
 
@@ -38,6 +41,7 @@ class Settings(NamedTuple):
     harmonic: Any  # Whether the integrator is the one that is exact for a standard normal.
     adapt: Any  # Whether the step size adapts...
     target_accept: Any  # ...and to what mean acceptance rate.
+    atlas: Atlas | None = None  # For a model that may have several modes.
 
 
 class State(NamedTuple):
@@ -89,6 +93,47 @@ def _leapfrog(
     return step
 
 
+def _select(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(functools.partial(jnp.where, condition), new, old)
+
+
+def _across_modes(
+    atlas: Atlas,
+    value_and_grad: Callable[[Array], Any],
+    local: Callable[[Any, Metric], tuple[Any, Any]],
+    metric: Metric,
+    key: Array,
+    here: Any,
+) -> tuple[Any, Any, Array]:
+    """A jump, and then the `local` transition under the metric of a chart that covers the chain.
+
+    The chart is drawn by its share of the atlas's density. NUTS is reversible, so accepting its
+    move by the ratio of that share keeps the posterior invariant. Also returns the chart's mode.
+    """
+    jump_key, other_key = jax.random.split(key)
+
+    def jump() -> tuple[Any, Array, Array]:
+        u = jax.random.uniform(other_key, (4,))
+        x = atlas.propose(jump_key, u[0])
+        there = type(here)(x, *value_and_grad(x))
+        old, new = atlas.densities(here.position), atlas.densities(x)
+        log_ratio = there.logdensity - here.logdensity + jnp.log(old.sum() / new.sum() / u[1])
+        finite = jnp.isfinite(there.logdensity + there.logdensity_grad.sum())
+        start, cover = _select(finite & (log_ratio > 0), (there, new), (here, old))
+        chart = choose(cover, u[2])
+        return start, chart, u[3] * cover[chart] / cover.sum()
+
+    def keeps(x: Array) -> Array:
+        cover = atlas.densities(x)
+        return cover[chart] / cover.sum() > threshold
+
+    start, chart, threshold = jax.lax.cond(atlas.jumps, jump, lambda: (here, 0, 0.0))
+    own = jax.tree.map(lambda field: field[chart], atlas.metric)
+    end, info = local(start, _select(atlas.jumps, own, metric))
+    kept = jax.lax.cond(atlas.jumps, keeps, lambda x: True, end.position)
+    return _select(kept, end, start), info, atlas.mode[chart]
+
+
 def advance(
     target: Target,
     settings: Settings,
@@ -116,15 +161,21 @@ def advance(
         size = jnp.minimum(jnp.exp(state.step.log_step_size), settings.max_step)
         kick = jnp.where(settings.harmonic, jnp.tan(size / 2), size / 2)
         drift = jnp.where(settings.harmonic, 2 * kick / (1 + kick**2), size)
-        integrator = _leapfrog(value_and_grad, settings.metric, kick, drift)
-        new, info = nuts.build_kernel(lambda *_: integrator)(
-            jax.random.fold_in(rng.key(key), state.iteration),
-            hmc.HMCState(state.position, state.logdensity, state.gradient),
-            target.logdensity,
-            1.0,
-            unit_mass,
-            _Depth(max_depth, settings.depth),
-        )
+        nuts_key = jax.random.fold_in(rng.key(key), state.iteration)
+
+        def local(start: Any, metric: Metric) -> tuple[Any, Any]:
+            kernel = nuts.build_kernel(lambda *_: _leapfrog(value_and_grad, metric, kick, drift))
+            depth = _Depth(max_depth, settings.depth)
+            return kernel(nuts_key, start, target.logdensity, 1.0, unit_mass, depth)
+
+        here = hmc.HMCState(state.position, state.logdensity, state.gradient)
+        if (atlas := settings.atlas) is None:
+            (new, info), mode, jumps = local(here, settings.metric), jnp.zeros(()), 0
+        else:
+            jumps, (nuts_key, jump_key) = atlas.jumps, jax.random.split(nuts_key)
+            new, info, mode = _across_modes(
+                atlas, value_and_grad, local, settings.metric, jump_key, here
+            )
         step = jax.lax.cond(
             settings.adapt, adapt_step, lambda step, _: step, state.step, info.acceptance_rate
         )
@@ -135,10 +186,11 @@ def advance(
             "energy": info.energy,
             "acceptance_rate": info.acceptance_rate,
             "step_size": size,
-            "n_steps": before["n_steps"] + info.num_integration_steps,
+            "n_steps": before["n_steps"] + info.num_integration_steps + jumps,
             "tree_depth": depth,
             "diverging": before["diverging"] + info.is_divergent,
             "reached_max_treedepth": (depth == max_depth) & ~info.is_turning & ~info.is_divergent,
+            "mode": mode,
         }
         state = State(new.position, new.logdensity, new.logdensity_grad, step, state.iteration + 1)
         return state, jnp.array([stats[name] for name in STATS], float)

@@ -117,14 +117,27 @@ def from_scores(
         common = _usable((np.vdot(rest_x, rest_x) / np.vdot(rest_g, rest_g)) ** 0.25, np.ones(()))
     else:
         common = np.median(stretch)
-    metric, stretch = metric._replace(scale=metric.scale * common), stretch / common
+    return _assemble(metric.scale * common, basis @ vectors, stretch / common, capacity, dense)
 
-    strength = np.abs(np.log(stretch))
+
+def from_covariance(previous: Metric, covariance: np.ndarray) -> Metric:
+    """The metric nearest to a covariance, with the capacity of `previous`."""
+    scale = np.sqrt(np.diag(covariance))
+    variances, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    stretch = np.sqrt(np.maximum(variances, 1e-15))
+    return _assemble(scale, vectors, stretch, len(previous.stretch), dense=False)
+
+
+def _assemble(
+    scale: np.ndarray, directions: np.ndarray, stretch: np.ndarray, capacity: int, dense: bool
+) -> Metric:
+    """Keeps the columns of `directions` that are stretched most."""
+    metric, strength = Metric.identity(len(scale), capacity), np.abs(np.log(stretch))
     needed = min(capacity, len(stretch) if dense else np.sum(strength > np.log(_CUTOFF)))
     kept = np.argsort(-strength)[: -(-needed // _CHUNK) * _CHUNK]
-    metric.directions[: len(kept)] = (basis @ vectors[:, kept]).T
+    metric.directions[: len(kept)] = directions[:, kept].T
     metric.stretch[: len(kept)] = stretch[kept]
-    return metric._replace(rank=np.array(len(kept)))
+    return metric._replace(scale=scale, rank=np.array(len(kept)))
 
 
 class Misfit(NamedTuple):

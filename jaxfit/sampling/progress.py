@@ -1,14 +1,16 @@
-"""A progress bar on standard error that counts divergences as they come."""
+"""Progress bars on standard error."""
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
+T = TypeVar("T")
 Report = Callable[[int, int], None]
 
 
 @contextlib.contextmanager
-def bar(shown: bool | None, label: str, total: int) -> Iterator[Report]:
+def bar(shown: bool | None, label: str, total: int, counted: str = "divergences") -> Iterator[Report]:
     """Yields a function that takes a block's iterations and divergences.
 
     Args:
@@ -22,19 +24,27 @@ def bar(shown: bool | None, label: str, total: int) -> Iterator[Report]:
     from rich.console import Console
 
     columns = (
-        progress.TextColumn(f"{label:8}"),
+        progress.TextColumn("{task.description:8}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
-        progress.TextColumn("{task.fields[divergences]} divergences"),
+        progress.TextColumn(counted and f"{{task.fields[count]}} {counted}"),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
     )
     with progress.Progress(
         *columns, console=Console(stderr=True), redirect_stdout=False
     ) as display:
-        task = display.add_task(label, total=total, divergences=0)
+        task = display.add_task(label, total=total, count=0)
 
         def report(iterations: int, divergences: int) -> None:
-            so_far = display.tasks[0].fields["divergences"] + divergences
-            display.update(task, advance=iterations, divergences=so_far)
+            so_far = display.tasks[0].fields["count"] + divergences
+            display.update(task, advance=iterations, count=so_far)
 
         yield report
+
+
+def steps(shown: bool | None, label: str, items: Sequence[T]) -> Iterator[T]:
+    """Yields the items under a bar."""
+    with bar(shown if items else False, label, len(items), counted="") as report:
+        for item in items:
+            yield item
+            report(1, 0)

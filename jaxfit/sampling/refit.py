@@ -78,7 +78,7 @@ class Refitter:
         u = subsample(many, total)
         fitted = self._fit(u, many, margins)
         best = self._judge(fitted, u)
-        if best.misfit.shape > (_POOR_FIT * chains.target.dim if final else 1e300):
+        if best.misfit.shape >= (_POOR_FIT * chains.target.dim if final else np.inf):
             rivals = [self._judge(layers, u) for layers in self._simpler(fitted)]
             best = min([best, *rivals], key=lambda candidate: candidate.misfit.shape)
         if best.misfit.shape == np.inf:

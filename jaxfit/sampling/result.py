@@ -1,8 +1,12 @@
 """Collects the kept draws, and lays them out as an ArviZ DataTree."""
 
+import functools
 import json
 import math
 import os
+import uuid
+import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,6 +15,7 @@ from jax import Array
 
 from jaxfit._compiled import Rows, per_signature
 from jaxfit.posterior import Learned, Posterior
+from jaxfit.priors import Prior
 from jaxfit.sampling.chains import Window
 from jaxfit.sampling.kernel import STATS
 from jaxfit.target import Target
@@ -19,69 +24,92 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 FORMAT_VERSION = 1
+_MOST_POINTWISE = 2**25  # Numbers. A derived value or a log likelihood with more is left out.
+
+# The posteriors of this process's fits. Each lives for at least as long as its fit.
+SAMPLED: weakref.WeakValueDictionary[str, Posterior] = weakref.WeakValueDictionary()
+
+Key = tuple[str, str]  # A group of the result, and a variable in it.
 
 
-def _record(target: Target, x: Array) -> dict[str, dict[str, Array]]:
-    groups = {"posterior": target.constrain(x)}
+def _record(target: Target, x: Array) -> dict[Key, Array]:
+    values = {("posterior", name): value for name, value in target.constrain(x).items()}
     if target.model.log_likelihood is not None:
-        groups["log_likelihood"] = {_observed(target)[0]: target.log_likelihood(x)}
-    return groups
+        values["log_likelihood", (target.model.observed or ["obs"])[0]] = target.log_likelihood(x)
+    return values
 
 
-def _observed(target: Target) -> list[str]:
-    return list(target.model.observed or ["obs"])
+@functools.cache
+def _recorder(keys: tuple[Key, ...]) -> Callable[[Target, Array], dict[Key, Array]]:
+    return lambda target, x: {key: v for key, v in _record(target, x).items() if key in keys}
 
 
 @per_signature
-def _record_types(target: Target) -> Any:
+def record_types(target: Target) -> dict[Key, Any]:
     return jax.eval_shape(_record, target, np.zeros(target.dim))
 
 
-def _physical_memory() -> float:
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def require_memory(numbers: int, what: str, advice: str) -> None:
+    """Refuses an array of floats that would take over half of this machine's memory."""
+    known = hasattr(os, "sysconf")
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if known else math.inf
+    if 8 * numbers > memory / 2:
+        raise ValueError(
+            f"{what} need {8 * numbers / 1e9:,.0f} GB, which is more than half of this machine's "
+            f"memory. {advice}"
+        )
 
 
 class Draws:
     """The arrays of a result, which the chains fill block by block from their own threads."""
 
-    def __init__(self, target: Target, chains: int, draws: int) -> None:
-        types = _record_types(target)
-        self.width = sum(math.prod(t.shape) for t in jax.tree.leaves(types))
-        if (size := 8 * chains * draws * (self.width + len(STATS))) > _physical_memory():
-            raise ValueError(
-                f"{chains} chains of {draws} draws need {size / 1e9:,.0f} GB, which is more than "
-                "this machine's memory. Ask for fewer draws or chains."
-            )
-        self.groups = jax.tree.map(lambda t: np.empty((chains, draws, *t.shape), t.dtype), types)
+    def __init__(self, post: Posterior, chains: int, draws: int) -> None:
+        params, types = post.model.supports(post.data), dict(record_types(post.target))
+        self.omitted = [
+            name if group == "posterior" else group
+            for (group, name), kind in list(types.items())
+            if not (group == "posterior" and name in params)
+            and kind.size > 1
+            and chains * draws * kind.size > _MOST_POINTWISE
+            and types.pop((group, name))
+        ]
+        self.width = sum(kind.size for kind in types.values())
+        require_memory(
+            chains * draws * (self.width + len(STATS)),
+            f"{chains} chains of {draws} draws",
+            "Ask for fewer draws or chains.",
+        )
+        self.values = {k: np.empty((chains, draws, *t.shape), t.dtype) for k, t in types.items()}
         self.stats: dict[str, np.ndarray] = {
             name: np.empty((chains, draws), t) for name, t in STATS.items()
         }
         self.complete = np.zeros(chains, int)
 
     def compile(self, target: Target) -> Any:
-        self._record = Rows(_record, target, width=self.width, most=1024, vectorize=True)
+        record = _recorder(tuple(self.values))
+        self._record = Rows(record, target, width=self.width, most=1024, vectorize=True)
         return self._record.compiled
 
     def add(self, target: Target, chains: slice, start: int, rows: np.ndarray) -> None:
         window, stop = Window.of(rows), start + rows.shape[1]
         new = self._record(target, window.draws), window.stats
         for store, values in zip(
-            *map(jax.tree.leaves, ((self.groups, self.stats), new)), strict=True
+            *map(jax.tree.leaves, ((self.values, self.stats), new)), strict=True
         ):
             store[chains, start:stop] = values
         self.complete[chains] = stop
 
 
-def _arrays(data: Any) -> dict[str, np.ndarray]:
-    """The numeric leaves of a model's data, under names that netCDF accepts."""
-    named = {}
-    for path, leaf in jax.tree.leaves_with_path(data):
-        if not isinstance(leaf, str):
+def _split_data(data: Any) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """A model's data: its numeric leaves under names that netCDF accepts, and its priors."""
+    named, priors = {}, {}
+    for path, leaf in jax.tree.leaves_with_path(data, lambda x: isinstance(x, Prior)):
+        if isinstance(leaf, Prior):
+            priors[path[-1].key] = leaf.written()
+        elif not isinstance(leaf, str):
             name = jax.tree_util.keystr(path, simple=True, separator="_") or "data"
             named[name.replace("/", "_")] = np.array(leaf)
-    return named
+    return named, priors
 
 
 def axes_of(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -97,7 +125,7 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
     import xarray as xr
 
     chains, length = len(draws.complete), draws.complete.min()
-    params = list(post.model.supports(post.data))
+    supports = post.model.supports(post.data)
     indexes: dict[tuple[str, int], xr.Coordinates] = {}  # Building one is slow, so groups share.
 
     def dataset(arrays: dict[str, np.ndarray], **lead: np.ndarray) -> xr.Dataset:
@@ -112,13 +140,15 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         return xr.Dataset(variables, xr.Coordinates(coords, xindexes))
 
     lead = {"chain": np.arange(chains), "draw": np.arange(length)}
-    sampled = draws.groups | {"sample_stats": draws.stats}
-    sampled["posterior"] = dict.fromkeys(params) | sampled["posterior"]
+    sampled: dict[str, dict[str, Any]] = {"posterior": dict.fromkeys(supports)}
+    for (group, name), values in draws.values.items():
+        sampled.setdefault(group, {})[name] = values
+    sampled["sample_stats"] = {n: v for n, v in draws.stats.items() if n != "mode" or v[:, :length].any()}
     groups = {
         group: dataset({name: x[:, :length] for name, x in arrays.items()}, **lead)
         for group, arrays in sampled.items()
     }
-    data = _arrays(post.data)
+    data, priors = _split_data(post.data)
     observed = {
         name: data.pop(name) for name in list(data) if name in (post.model.observed or data)
     }
@@ -128,6 +158,14 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
     for field in Learned._fields if post.learned else ():
         groups[field] = dataset({n: getattr(v, field) for n, v in (post.learned or {}).items()})
 
-    attrs = {"format_version": FORMAT_VERSION, "parameters": json.dumps(params)} | attrs
+    bounds = {n: np.array(np.broadcast_arrays(*s.bounds)).tolist() for n, s in supports.items() if s.is_bounded}
+    listed = {"parameters": list(supports), "priors": priors, "bounds": bounds, "omitted": draws.omitted}
+    attrs = {"format_version": FORMAT_VERSION} | {k: json.dumps(v) for k, v in listed.items() if v} | attrs
     children = {name: xr.DataTree(group) for name, group in groups.items()}
     return xr.DataTree(xr.Dataset(attrs=attrs), children)
+
+
+def remember(fit: "DataTree", post: Posterior) -> None:
+    """Lets `compare` and `predict` find the posterior of this fit, and of slices of it."""
+    SAMPLED[fit.attrs.setdefault("posterior_id", uuid.uuid4().hex)] = post
+    weakref.finalize(fit, id, post)  # Its arguments live as long as the fit does.

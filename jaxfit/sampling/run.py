@@ -17,7 +17,8 @@ from jaxfit._version import VERSIONS
 from jaxfit.auto.variational import fit_centering
 from jaxfit.bijectors import Compose, NonCentered
 from jaxfit.posterior import Learned, Posterior, freeze
-from jaxfit.sampling import rng, starts, trajectory, warmup
+from jaxfit.sampling import rng, search, starts, trajectory, warmup
+from jaxfit.sampling.atlas import CHARTS, Atlas
 from jaxfit.sampling.chains import Chains
 from jaxfit.sampling.kernel import Settings
 from jaxfit.sampling.metric import Metric
@@ -28,6 +29,7 @@ from jaxfit.sampling.rescue import Rescuer, round_trip
 _LOW_RANK = 32
 _MAX_DENSE = 2000
 _UNTUNED_STEP = 0.1
+_ESCAPE = 10
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -42,12 +44,14 @@ class Options:
     max_depth: int
     metric: str
     chain_method: str
+    max_modes: int
 
     def __post_init__(self) -> None:
         vars(self).update(
             chains=_inputs.count("chains", self.chains, 1),
             warmup=_inputs.count("warmup", self.warmup, 0),
             max_depth=_inputs.count("max_depth", self.max_depth, 1, 20),
+            max_modes=_inputs.count("max_modes", self.max_modes, 0, CHARTS),
         )
         _inputs.choice("metric", self.metric, ["auto", "diag", "dense", "low_rank"])
         _inputs.choice("chain_method", self.chain_method, METHODS)
@@ -66,6 +70,12 @@ class Run:
             raise ValueError(
                 f"A dense metric takes at most {_MAX_DENSE} dimensions, not {post.dim}. "
                 'Use "low_rank".'
+            )
+        self.searches = post.model.guess is not None and options.max_modes > 0
+        if self.searches and post.dim > search.MAX_DIM:
+            raise ValueError(
+                f"The search for modes takes at most {search.MAX_DIM} dimensions, not {post.dim}. "
+                "Pass max_modes=0."
             )
         self.post, self.options = post, options
         self.seed = rng.entropy(seed)
@@ -86,10 +96,14 @@ class Run:
             harmonic=False,
             adapt=True,
             target_accept=self.target_accept,
+            atlas=Atlas.unused(self._unit_metric()) if self.searches else None,
         )
         self.chains = Chains(post.target, settings, keys, options.chain_method, options.max_depth)
         self.refit, self.variational = None, None
         jobs = [self.chains.placement.compiled, self.chains.evaluate.compiled]
+        if self.searches:
+            self.search = search.Search(self.chains)
+            jobs.append(self.search.guess.compiled)
         if post.learned is None and self.tuned and layers_of(post.target):
             self.refit = Refitter(self.chains)
             self.rescue = Rescuer(self.chains, self.refit.round_trip, self._start)
@@ -114,7 +128,9 @@ class Run:
         # Idle BLAS threads spin, and would take the cores from the chains. Early windows may
         # overflow, and the fits discard what is not finite.
         with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-            if self.tuned:
+            if self.searches and self._find_modes():
+                warmup.charted(chains, options.warmup, self.rng, tune=self.tuned)
+            elif self.tuned:
                 warmup.tuned(chains, options.warmup, options.metric, self.rescue, self.refit)
             else:
                 warmup.standard(chains, options.warmup, options.metric, self.rescue)
@@ -126,13 +142,14 @@ class Run:
 
     def describe(self) -> dict[str, Any]:
         """The versions, the settings and what warm-up chose, as values that netCDF can hold."""
-        settings = self.chains.settings
+        settings, prior = self.chains.settings, self.post.model.log_prior
         return {
             **VERSIONS,
             **asdict(self.options),
             "inference_library": "jaxfit",
             "backend": jax.default_backend(),
             "model": self.post.model.name,
+            "bundled": int(str(getattr(prior, "__module__", "")).startswith("jaxfit.")),
             "parametrization": self.post.parametrization,
             "bijector": repr(self.chains.target.bijector),
             "seed": str(self.seed),
@@ -141,6 +158,7 @@ class Run:
             "metric_rank": int(settings.metric.rank),
             "depth_cap": int(settings.depth),
             "integrator": "harmonic" if settings.harmonic else "leapfrog",
+            "thin": self.chains.thin,
             "restarts": self.chains.restarts,
         }
 
@@ -155,6 +173,20 @@ class Run:
         self.chains.configure(metric=self._unit_metric())
         self.chains.step_size = 1.0 if self.options.warmup else _UNTUNED_STEP
         starts.start(self.post, self.chains, init, self.rng)
+
+    def _find_modes(self) -> bool:
+        """Spreads the chains over the modes, and returns whether they need to jump."""
+        atlas = self.search(self.rng, self.options.max_modes)
+        if atlas is None:
+            return False
+        if self.init is None:
+            starts.disperse(self.chains, atlas, self.rng)
+        elif not atlas.jumps and self.options.warmup:
+            # Chains that were started in a mode of no weight must be able to leave it.
+            self.chains.configure(atlas=atlas._replace(jumps=np.array(True)))
+            self.chains.skip(_ESCAPE)
+        self.chains.configure(atlas=atlas)
+        return bool(atlas.jumps)
 
     def _learn_centering(self, fit: Callable[..., Compose]) -> None:
         self._start(self.init)

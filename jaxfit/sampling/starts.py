@@ -8,6 +8,7 @@ import numpy as np
 from jaxfit import _inputs
 from jaxfit.checks import culprits
 from jaxfit.posterior import Posterior
+from jaxfit.sampling.atlas import Atlas
 from jaxfit.sampling.chains import Chains
 
 # Chains start uniformly within the first radius of the origin. Those that fail try the rest.
@@ -73,3 +74,14 @@ def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator)
         f"The log-density or its gradient is not finite {where}. Look at the terms in "
         f"{', '.join(culprits(post.target, position[waiting[0]]))}, and at the declared supports."
     )
+
+
+def disperse(chains: Chains, atlas: Atlas, rng: np.random.Generator) -> None:
+    """Deals the chains out to the charts, about two standard deviations from their centres."""
+    count, dim = chains.state.position.shape
+    chart = np.arange(count) % np.count_nonzero(atlas.weight)
+    offset = np.einsum("cij,cj->ci", atlas.root[chart], rng.uniform(-3, 3, (count, dim)))
+    x = atlas.mean[chart] + offset
+    logdensity, gradient = chains.evaluate(chains.target, x)
+    if np.isfinite(logdensity).all() and np.isfinite(gradient).all():
+        chains.move(x, logdensity, gradient)

@@ -15,6 +15,7 @@ _TURN = 1.8  # The most that the last doubling may rotate. Beyond it, squares co
 _ONE_STEP = 1.5  # A whole trajectory in one step: nearly a quarter turn.
 _ONE_STEP_ACCEPT = 0.93  # A rejection there repeats the draw, so they must be rare.
 _ERROR_ORDER = 2.6  # The rejection rate grows about as this power of the step size.
+_MOST_THINNING = 6
 _DRAW_COST = 2  # What a draw costs besides its trajectory, in gradients.
 
 
@@ -51,6 +52,21 @@ def _efficiency(trial: Window) -> float:
     return (1 - correlation) / (1 + correlation) / (trial.stats["n_steps"].mean() + _DRAW_COST)
 
 
+def _thinning(second: Window, third: Window, max_depth: int, *, rough: bool) -> int:
+    """How many transitions to make for each kept draw: more than one if they are cheap and sticky.
+
+    That costs next to no efficiency, and a run of the default length then has enough ESS. A
+    `rough` posterior, which may have several modes, has slow corners that a short trial misses.
+    """
+    draws = np.concatenate([second.draws, third.draws], axis=1)
+    size = np.abs(draws - draws.mean((0, 1)))
+    correlation = max(_stickiness(third._replace(draws=x)) for x in (draws, size))
+    correlation **= 0.6 if rough else 1
+    wanted = 1 if correlation < 0.42 else round(math.log(0.15) / math.log(correlation))
+    affordable = min(64, 2**max_depth / 4) / third.stats["n_steps"].mean()
+    return int(np.clip(min(wanted, affordable), 1, _MOST_THINNING))
+
+
 def tune(chains: Chains, iterations: int, target_accept: float, max_depth: int) -> None:
     """Spends `iterations` on three trials at fixed settings, and keeps the best settings.
 
@@ -78,5 +94,8 @@ def tune(chains: Chains, iterations: int, target_accept: float, max_depth: int) 
     aim(chains, step_size, max_depth, capped=stickiness < 0.6)
     third = chains.window(length)
     capped = stickiness < 0.6 or (stickiness < 0.75 and _efficiency(second) > _efficiency(third))
+    chains.thin = _thinning(second, third, max_depth, rough=chains.settings.atlas is not None)
+    if chains.thin > 1:
+        target_accept = (1 + target_accept) / 2  # Each draw has more chances to diverge.
     step_size = _step_size_for(_more_careful(target_accept, third), third)
     aim(chains, step_size, max_depth, capped=capped)

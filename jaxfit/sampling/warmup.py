@@ -1,12 +1,12 @@
-"""The two warm-ups: the standard windows for fixed coordinates, and the tuned ones for `auto`.
+"""The warm-ups: standard windows for fixed coordinates, tuned ones for `auto`, and an atlas's.
 
-Both learn one metric for all chains, from the variation within each.
+The first two learn one metric for all chains, from the variation within each.
 """
 
 import numpy as np
 
+from jaxfit.sampling import atlas, trajectory
 from jaxfit.sampling import metric as metrics
-from jaxfit.sampling import trajectory
 from jaxfit.sampling.chains import Chains, subsample
 from jaxfit.sampling.refit import Refitter
 from jaxfit.sampling.rescue import Rescuer
@@ -90,3 +90,27 @@ def tuned(
     stage(left // 3)
     stage(left - left // 3, final=True)
     trajectory.tune(chains, trials, target_accept, max_depth)
+
+
+def charted(chains: Chains, iterations: int, rng: np.random.Generator, *, tune: bool) -> None:
+    """Grows the atlas of a posterior with several modes, and fits it to three windows."""
+    peaks, max_depth, target_accept = (
+        getattr(chains.settings, name) for name in ("atlas", "depth", "target_accept")
+    )
+    chains.step_size = 0.5
+    if iterations < MIN_TUNED:
+        chains.skip(iterations)
+        return
+    if tune:
+        chains.configure(depth=min(max_depth, 3), target_accept=TARGET_ACCEPT)
+    lengths, charts = [int(iterations * share) for share in (0.1, 0.2, 0.45)], peaks
+    for length in lengths:
+        x = subsample(chains.window(length).draws, 2048).reshape(-1, chains.target.dim)
+        level, scores = chains.evaluate(chains.target, x)
+        charts = atlas.refit(atlas.grow(charts, x, level, rng), x, scores, chains.settings.metric)
+        chains.configure(atlas=atlas.relabel(charts, peaks))
+        chains.step_size = chains.step_size
+    if tune:
+        trajectory.tune(chains, iterations - sum(lengths), target_accept, max_depth)
+    else:
+        chains.skip(iterations - sum(lengths))

@@ -1,0 +1,57 @@
+"""What a reader should know of a posterior that was sampled well: modes, and prior bounds."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxfit.diagnostics.variables import Parameter, Problem
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+MIN_MODE = 0.02  # The weight from which a mode is mentioned.
+
+# Probabilities, correlations and angles end here by nature, as anything may at 0.
+_NATURAL = {(0, 1), (-1, 1), (-math.pi / 2, math.pi / 2)}
+
+
+def modes(label: np.ndarray, found: list[Parameter]) -> Iterator[Problem]:
+    """Describes the modes by the element that parts them most clearly."""
+    weights = np.bincount(label.ravel()) / label.size
+    heavy = [k for k in np.argsort(-weights) if weights[k] >= MIN_MODE]
+    if len(heavy) < 2:
+        return
+    clearest, where = -1.0, ""
+    for parameter in found:
+        low, median, high = np.stack(
+            [np.quantile(parameter.draws[label == k][:2000], [0.25, 0.5, 0.75], 0) for k in heavy], 1
+        )
+        gap = np.abs(median[1] - median[0]) / ((high - low)[:2].sum(0) + 1e-300)
+        if gap.max() > clearest:
+            clearest, i = gap.max(), gap.argmax()
+            where = f"{parameter.element(i)} near {', '.join(f'{m:.3g}' for m in median[:, i])}"
+    shares = ", ".join(f"{weights[k]:.0%}" for k in heavy)
+    reason = f"The posterior has {len(heavy)} modes, with weights {shares} and {where}."
+    yield Problem("modes", reason, 'Means blend them: split the draws by sample_stats["mode"].')
+
+
+def bounds(fit: "DataTree", found: list[Parameter]) -> Iterator[Problem]:
+    """Finds posteriors that lie close to a bound of the prior, and are still dense at it."""
+    limits = json.loads(fit.attrs.get("bounds", "{}"))
+    for parameter in (parameter for parameter in found if parameter.name in limits):
+        draws = parameter.draws.reshape(-1, parameter.draws.shape[2])
+        low, high = (np.broadcast_to(np.ravel(b), draws.shape[1]) for b in limits[parameter.name])
+        chosen = np.array([pair not in _NATURAL for pair in zip(low, high, strict=True)])
+        for side, edge in {"lower": low, "upper": high}.items() if chosen.any() else ():
+            near, typical = np.quantile(abs(draws[:: len(draws) // 1000 + 1] - edge), [0.05, 0.5], 0)
+            piled = chosen & (edge != 0) & (near <= 0.16 * typical) & (typical < (high - low) / 4)
+            if piled.any():
+                i = piled.argmax()
+                reason = (
+                    f"{parameter.element(i)} piles up against the {side} bound of its prior, "
+                    f"{edge[i]:g}, so the prior and not the data decides it."
+                )
+                yield Problem("bound", reason, "Widen the prior, unless the bound is real.")

@@ -1,0 +1,112 @@
+"""The way back from a fit to its posterior, and to values that the fit was too large to hold."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jax import Array
+
+from jaxfit import _inputs
+from jaxfit._compiled import Rows
+from jaxfit.bijectors import Compose
+from jaxfit.catalogue import ENTRIES, load
+from jaxfit.diagnostics.variables import parameters
+from jaxfit.models import hierarchical, lines, regression
+from jaxfit.posterior import Posterior
+from jaxfit.priors import Prior
+from jaxfit.sampling.result import SAMPLED, record_types
+from jaxfit.target import Target
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+_FAMILIES = (
+    *lines.MODELS.values(),
+    hierarchical.BINOMIAL,
+    hierarchical.NORMAL,
+    regression.VARYING_INTERCEPTS,
+)
+_BLOCK = 2**22  # Numbers.
+
+
+def _rebuild(fit: "DataTree") -> Posterior | None:
+    """A bundled model's posterior, from what its fit records."""
+    name, form = fit.attrs.get("model"), fit.attrs.get("parametrization")
+    model = next((model for model in _FAMILIES if model.name == name), None)
+    if model is None and name in ENTRIES:
+        model = load(name, "centered").model
+    if model is None:
+        return None
+    groups = [fit[g].dataset for g in ("observed_data", "constant_data") if g in fit.children]
+    data: dict[Any, Any] = {k: v.values for group in groups for k, v in group.data_vars.items()}
+    if "priors" in fit.attrs:
+        written = json.loads(fit.attrs["priors"])
+        data["priors"] = {n: Prior(p[0], np.array(p[1:])) for n, p in written.items()}
+    coords = {str(dim): v.values for dim, v in fit["posterior"].coords.items()}
+    known = form in {"centered", "noncentered", *model.parametrizations}
+    return Posterior(model, data or None, str(form) if known else "auto", coords=coords)
+
+
+def find_posterior(fit: "DataTree") -> Posterior | None:
+    """The one that was sampled, if it is still in this process, or else a bundled model's."""
+    parameters(fit)
+    return SAMPLED.get(fit.attrs.get("posterior_id", "")) or (
+        _rebuild(fit) if fit.attrs.get("bundled") else None
+    )
+
+
+def posterior_of(fit: "DataTree", post: Posterior | None = None) -> Posterior:
+    if (post := post or find_posterior(fit)) is None:
+        raise ValueError("This needs the fit's model, which a file cannot hold. Pass its Posterior.")
+    return post
+
+
+def natural(fit: "DataTree", post: Posterior) -> tuple[Target, np.ndarray]:
+    """The target whose flat vector is the model's own parameters, and the fit's draws of that."""
+    layout = tuple((name, s.shape) for name, s in post.model.supports(post.data).items())
+    found = {p.name: p.draws for p in parameters(fit)}
+    for name, shape in layout:
+        if name not in found or found[name].shape[2] != np.prod(shape):
+            raise ValueError(f"The fit is not of this posterior: it has no {name} of shape {shape}.")
+    flat = np.concatenate([found[name] for name, _ in layout], axis=-1)
+    return Target(post.model, post.data, Compose(), layout), flat
+
+
+def _derived(target: Target, x: Array, name: str) -> Array:
+    return target.constrain(x)[name]
+
+
+_PARTS: dict[str, Any] = {"log_likelihood": Target.log_likelihood}
+
+
+def pointwise(
+    fit: "DataTree", name: str = "log_likelihood", post: Posterior | None = None
+) -> Iterator[np.ndarray]:
+    """Yields the log likelihood or a derived value in blocks of draws, one chain after another.
+
+    A fit leaves out any such value that has more than 2^25 numbers. This computes it.
+
+    Args:
+        post: Only for a saved fit of your own model.
+
+    Example:
+        total = sum(block.sum(0) for block in jaxfit.pointwise(fit, "p_outlier"))
+    """
+    likelihood = name == "log_likelihood"
+    stored = fit.children.get("log_likelihood" if likelihood else "posterior", None)
+    keys = [] if stored is None else [k for k in stored.data_vars if likelihood or k == name]
+    if stored is not None and keys:
+        if len(keys) > 1:
+            raise ValueError(f"Expected one pointwise log likelihood, but found {keys}.")
+        values = stored.dataset[keys[0]].transpose("chain", "draw", ...).values
+        rows = values.reshape(-1, *values.shape[2:])
+        step = max(1, _BLOCK // max(1, rows[:1].size))
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+    _inputs.choice("pointwise value", name, json.loads(fit.attrs.get("omitted", "[]")))
+    target, flat = natural(fit, posterior_of(fit, post))
+    part = _PARTS.setdefault(name, lambda target, x: _derived(target, x, name))
+    width = max(np.prod(t.shape, dtype=int) for t in record_types(target).values())
+    compute, rows = Rows(part, target, width=width, most=1024), flat.reshape(-1, target.dim)
+    step = max(1, _BLOCK // width)
+    return (compute(target, rows[start : start + step]) for start in range(0, len(rows), step))

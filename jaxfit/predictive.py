@@ -1,0 +1,101 @@
+"""Simulates new data from a fit, and summarises draws."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxfit import _inputs
+from jaxfit.diagnostics.variables import variables
+from jaxfit.origin import natural, posterior_of
+from jaxfit.posterior import Posterior
+from jaxfit.sampling import rng
+from jaxfit.sampling.result import axes_of, require_memory
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from xarray import Dataset, DataTree
+
+
+def _by_position(name: str, value: Any, labels: np.ndarray) -> Any:
+    """Columns in the order of an axis's labels, or labels as indices. New ones count onwards."""
+    if isinstance(value, Mapping) or hasattr(value, "columns"):
+        columns = _inputs.table(name, value)
+        if missing := [label for label in labels.tolist() if str(label) not in columns]:
+            raise ValueError(f"{name} needs a column for each of {missing}.")
+        return {str(label): columns[str(label)] for label in labels}
+    given = _inputs.labels(name, value)
+    if (given.dtype.kind == "U") != (labels.dtype.kind in "UO"):
+        raise ValueError(f"{name} must be labels like {labels[:3].tolist()}, not {given[:3]}.")
+    index = {label: i for i, label in enumerate(labels.tolist())}
+    return np.array([index.setdefault(label, len(index)) for label in given.tolist()])
+
+
+def predict(
+    fit: "DataTree", post: Posterior | None = None, *, seed: Any = 0, **new: Any
+) -> "Dataset":
+    """Posterior predictive draws: of the observed rows again, or of new ones.
+
+    Args:
+        fit: A fit of a model that has a `predict` function, as all of `jaxfit.models` do.
+        post: Only for a saved fit of your own model.
+        **new: The new rows. A line takes `x` and `y_err`. A hierarchy takes the `trials` or the
+            `se` of new groups. A regression takes `group` labels, old or new, and `covariate`.
+
+    Returns:
+        Variables with the axes (chain, draw, row). `summary` turns them into intervals.
+    """
+    import xarray as xr
+
+    post = posterior_of(fit, post)
+    if (simulate := post.model.predict) is None:
+        raise ValueError(f"The model {post.model.name!r} has no predict function.")
+    target, flat = natural(fit, post)
+    new = {k: _by_position(k, v, post.coords[k]) if k in post.coords else v for k, v in new.items()}
+
+    def one(row: tuple[jax.Array, jax.Array]) -> Any:
+        return simulate(target.split(row[0]), post.data, rng.key(row[1]), **new)
+
+    rows = flat.reshape(-1, target.dim)
+    keys = np.random.default_rng(rng.entropy(seed)).integers(2**32, size=(len(rows), 2), dtype="u4")
+    try:
+        width = sum(t.size for t in jax.eval_shape(one, (rows[0], keys[0])).values())
+    except TypeError as error:
+        raise ValueError(f"The model cannot predict from {list(new)}: {error}") from error
+    require_memory(len(rows) * width, "The predictions", "Thin the fit, or predict fewer rows.")
+    values = jax.jit(lambda *row: jax.lax.map(one, row))(rows, keys)
+
+    result = xr.Dataset(coords={dim: fit["posterior"][dim].values for dim in ("chain", "draw")})
+    for name, array in values.items():
+        axes = axes_of(post, name, array.shape[1:])
+        draws = np.asarray(array).reshape(*flat.shape[:2], *array.shape[1:])
+        result[name] = xr.DataArray(draws, None if new else axes, ["chain", "draw", *axes])
+    return result
+
+
+def summary(
+    draws: "DataTree | Dataset", names: Sequence[str] | None = None, prob: float = 0.9
+) -> "pd.DataFrame":
+    """The `mean`, `sd`, `median` and central interval (`low`, `high`) of each element.
+
+    Args:
+        draws: A fit, or the result of `predict`.
+        names: The variables to describe. The default is all.
+        prob: The interval's probability.
+    """
+    import pandas as pd
+
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie strictly between 0 and 1, not {prob!r}.")
+    dataset: Any = draws["posterior"].dataset if hasattr(draws, "children") else draws
+    names = [names] if isinstance(names, str) else list(names or dataset.data_vars)
+    for name in names:
+        _inputs.choice("variable", name, dataset.data_vars)
+    tables = []
+    for variable in variables(dataset.variables, names):
+        x = variable.draws.reshape(-1, variable.draws.shape[2]).astype(float, copy=False)
+        columns = [x.mean(0), x.std(0), *np.quantile(x, [0.5, (1 - prob) / 2, (1 + prob) / 2], 0)]
+        index = [variable.element(i) for i in range(x.shape[1])]
+        tables.append(pd.DataFrame(np.transpose(columns), index))
+    return pd.concat(tables).set_axis(["mean", "sd", "median", "low", "high"], axis=1)

@@ -1,0 +1,148 @@
+"""Finds a posterior's modes, by climbing from a model's guesses."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit._compiled import Rows
+from jaxfit.sampling import metric as metrics
+from jaxfit.sampling import rng as keys
+from jaxfit.sampling.atlas import CHARTS, Atlas
+from jaxfit.sampling.chains import Chains
+from jaxfit.target import Target
+
+MAX_DIM = 64
+_GUESSES, _CLIMBERS, _STEPS = 256, 32, 60
+_SAME_GUESS = 0.05
+_NEGLIGIBLE = 10  # In log mass, below the heaviest mode.
+_WIDEST = 2.0  # The most that a peak's standard deviation may be.
+_BARRIER = 1.0  # Peaks are one mode unless the log-density dips this much between them.
+
+Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def _guess(target: Target, row: Array) -> Array:
+    """The guess that `row` seeds. A coordinate that falls outside its support becomes 0."""
+    assert target.model.guess is not None
+    guess = target.model.guess(keys.key(jnp.resize(row, 2).astype(jnp.uint32)), target.data)
+    params = {name: jnp.asarray(guess[name], float) for name in jax.eval_shape(target.params, row)}
+    return jnp.nan_to_num(target.unconstrain(params), posinf=0, neginf=0)
+
+
+class Peaks(NamedTuple):
+    """Points with their log-densities, and the normal approximation at each."""
+
+    x: np.ndarray
+    level: np.ndarray
+    step: np.ndarray  # Newton's.
+    gain: np.ndarray  # What that step should add to the level.
+    covariance: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Peaks":
+        return Peaks(*(field[rows] for field in self))
+
+    @property
+    def log_mass(self) -> np.ndarray:
+        return self.level + np.linalg.slogdet(self.covariance)[1] / 2
+
+
+def _expand(evaluate: Evaluate, x: np.ndarray, width: np.ndarray) -> Peaks:
+    """Differences the gradient over a small part of `width`. Negative curvature is flipped."""
+    h, eye = np.finfo(jnp.result_type(float)).eps ** 0.3 * width, np.eye(x.shape[1])
+    level, g = evaluate(x[:, None] + np.vstack([0 * eye[0], eye]) * h[:, None])
+    usable = np.isfinite(level[:, 0]) & np.isfinite(g).all((1, 2))
+    g = np.where(usable[:, None, None], g, 0.0)
+    hessian = (g[:, :1] - g[:, 1:]) / h[..., None]
+    units = (np.abs(np.einsum("kii->ki", hessian)) + _WIDEST**-2) ** -0.5
+    values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2 * units[:, None] * units[..., None])
+    vectors *= units[..., None]
+    least = np.einsum("kij,kij->kj", vectors, vectors) / _WIDEST**2
+    covariance = vectors / np.maximum(np.abs(values), least + 1e-12)[:, None] @ vectors.mT
+    step = np.einsum("kij,kj->ki", covariance, g[:, 0])
+    gain = np.einsum("ki,ki->k", step, g[:, 0]) / 2
+    step /= np.maximum(1, np.abs(step).max(1, keepdims=True))
+    return Peaks(x, np.where(usable, level[:, 0], -np.inf), step, gain, covariance)
+
+
+def _unshadowed(peaks: Peaks) -> np.ndarray:
+    """Which have no higher one within their own normal approximation, or within its."""
+    gaps = peaks.x[None] - peaks.x[:, None]
+    near = np.einsum("ijd,ijd->ij", gaps @ np.linalg.inv(peaks.covariance), gaps)
+    rank = np.argsort(np.argsort(-peaks.level, kind="stable"))
+    return ~((np.maximum(near, near.T) < 4) & (rank[None] < rank[:, None])).any(1)
+
+
+def _climb(evaluate: Evaluate, x: np.ndarray) -> Peaks:
+    """Newton's method from all of `x` at once, with shorter steps for those that fall."""
+    peaks, stride = _expand(evaluate, x, np.full_like(x, 0.1)), np.ones(len(x))
+    for _ in range(_STEPS):
+        alive = _unshadowed(peaks) & (peaks.level > -np.inf)
+        peaks, stride = peaks.take(alive), stride[alive]
+        moving = np.flatnonzero((peaks.gain > 0.01) & (stride > 1e-3))
+        if not len(moving):
+            break
+        old = peaks.take(moving)
+        width = np.sqrt(np.einsum("kii->ki", old.covariance))
+        new = _expand(evaluate, old.x + stride[moving, None] * old.step, width)
+        higher = new.level > old.level
+        for field, values in zip(peaks, new, strict=True):
+            field[moving[higher]] = values[higher]
+        stride[moving] = np.minimum(1, stride[moving] * np.where(higher, 2, 0.25))
+    return peaks
+
+
+def _promising(x: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """The guesses that lie furthest from any better one, with a preference for good ones."""
+    x = x[np.argsort(-np.nan_to_num(level, nan=-np.inf), kind="stable")]
+    lengths = np.einsum("nd,nd->n", x, x)
+    gaps = np.sqrt(np.abs(lengths[:, None] + lengths - 2 * x @ x.T))
+    isolation = np.where(np.tri(len(x), k=-1, dtype=bool), gaps, np.inf).min(1)
+    rows = np.flatnonzero(isolation > _SAME_GUESS)
+    return x[rows[np.argsort(-isolation[rows] / np.sqrt(np.arange(len(rows)) + 1))[:_CLIMBERS]]]
+
+
+def _modes(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
+    """Numbers the peaks, with one number for those that no barrier parts."""
+    first, second = np.triu_indices(len(peaks.x), 1)
+    along = np.linspace(0.1, 0.9, 5)[:, None, None]
+    lowest = evaluate(along * peaks.x[first] + (1 - along) * peaks.x[second])[0].min(0)
+    joined = lowest > np.minimum(peaks.level[first], peaks.level[second]) - _BARRIER
+    mode = np.arange(len(peaks.x))
+    for i, j in reversed(list(zip(first[joined], second[joined], strict=True))):
+        mode[mode == j] = i
+    return np.unique(mode, return_inverse=True)[1]
+
+
+class Search:
+    """The search for the modes of some chains' target. Creating it starts its compilation."""
+
+    def __init__(self, chains: Chains) -> None:
+        self.chains, target = chains, chains.target
+        self.guess = Rows(_guess, target, width=target.width, most=_GUESSES)
+
+    def __call__(self, rng: np.random.Generator, most: int) -> Atlas | None:
+        """A chart for each of the `most` heaviest peaks, or None if no climb found one."""
+        chains = self.chains
+
+        def evaluate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return tuple(np.asarray(v, float) for v in chains.evaluate(chains.target, x))  # type: ignore[return-value]
+
+        x = self.guess(chains.target, rng.integers(2**24, size=(_GUESSES, chains.target.dim)) * 1.0)
+        starts = np.vstack([_promising(x, evaluate(x)[0]), chains.state.position[:2]])
+        peaks = _climb(evaluate, starts)
+        if not len(mass := peaks.log_mass):
+            return None
+        heavy = np.argsort(-mass)[: min(most, CHARTS, np.sum(mass > mass.max() - _NEGLIGIBLE))]
+        peaks, unit = peaks.take(heavy), chains.settings.metric
+        return Atlas.build(
+            np.exp((mass[heavy] - mass.max()) / 2),  # Flattened, since it is only an estimate.
+            peaks.x,
+            peaks.covariance,
+            _modes(evaluate, peaks),
+            [metrics.from_covariance(unit, covariance) for covariance in peaks.covariance],
+            jumps=len(heavy) > 1,
+        )
