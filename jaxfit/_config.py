@@ -1,14 +1,36 @@
-"""Every process-wide setting that importing jaxfit changes.
+"""Every process-wide setting that jaxfit changes: on import, and in `enable_cache`.
 
 A setting that the user made in the environment wins. Nothing here starts a backend.
 """
 
+import contextlib
 import os
 
 import jax
 
 _LOOP_THRESHOLD = "xla_cpu_small_while_loop_byte_threshold"
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
+_CACHE_BYTES = 256 * 2**20
+
+
+def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
+    """Keeps compiled code on disk for later processes. Call it before the first fit.
+
+    By default it goes to the user's own cache folder, and the least used goes once there is 256 MB.
+    A cache that JAX has been given already stays as it is, and a folder that cannot be written to
+    means no cache.
+    """
+    from platformdirs import user_cache_dir
+
+    if folder is None and jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        return
+    folder = os.fspath(folder or user_cache_dir("jaxfit"))
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def with_single_kernel_loops(flags: str) -> str:

@@ -7,13 +7,24 @@ from typing import Any
 import numpy as np
 
 
+class RowError(ValueError):
+    """A bad value in one row of an argument."""
+
+    def __init__(self, name: str, row: int, fault: str) -> None:
+        super().__init__(name, row, fault)
+        self.name, self.row, self.fault = name, row, fault
+
+    def __str__(self) -> str:
+        return f"{self.fault} in row {self.row} (counting from 0)."
+
+
 def require(name: str, values: np.ndarray, ok: np.ndarray, rule: str) -> None:
     """Raises at the first element of `values` where `ok` is false."""
     if np.all(ok):
         return
     index = np.unravel_index(np.argmin(ok), np.shape(ok))
-    where = f" in row {index[0]} (counting from 0)" if index else ""
-    raise ValueError(f"{name} {rule}, but is {values[index]}{where}.")
+    fault = f"{name} {rule}, but is {values[index]}"
+    raise RowError(name, int(index[0]), fault) if index else ValueError(f"{fault}.")
 
 
 def count(name: str, value: Any, minimum: int, maximum: float = np.inf) -> int:

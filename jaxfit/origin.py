@@ -58,7 +58,9 @@ def find_posterior(fit: "DataTree") -> Posterior | None:
 
 def posterior_of(fit: "DataTree", post: Posterior | None = None) -> Posterior:
     if (post := post or find_posterior(fit)) is None:
-        raise ValueError("This needs the fit's model, which a file cannot hold. Pass its Posterior.")
+        raise ValueError(
+            "This needs the fit's model, which a file cannot hold. Pass its Posterior."
+        )
     return post
 
 
@@ -68,7 +70,9 @@ def natural(fit: "DataTree", post: Posterior) -> tuple[Target, np.ndarray]:
     found = {p.name: p.draws for p in parameters(fit)}
     for name, shape in layout:
         if name not in found or found[name].shape[2] != np.prod(shape):
-            raise ValueError(f"The fit is not of this posterior: it has no {name} of shape {shape}.")
+            raise ValueError(
+                f"The fit is not of this posterior: it has no {name} of shape {shape}."
+            )
     flat = np.concatenate([found[name] for name, _ in layout], axis=-1)
     return Target(post.model, post.data, Compose(), layout), flat
 
@@ -110,3 +114,12 @@ def pointwise(
     compute, rows = Rows(part, target, width=width, most=1024), flat.reshape(-1, target.dim)
     step = max(1, _BLOCK // width)
     return (compute(target, rows[start : start + step]) for start in range(0, len(rows), step))
+
+
+def posterior_mean(fit: "DataTree", name: str) -> np.ndarray:
+    """Of a pointwise value. One that the fit left out is computed at a few hundred draws."""
+    if name not in fit["posterior"].data_vars:
+        chains, draws = (fit["posterior"].sizes[dim] for dim in ("chain", "draw"))
+        fit = fit.isel(draw=slice(None, None, min(draws, chains * draws // 400 + 1)))
+    count = fit["posterior"].sizes["chain"] * fit["posterior"].sizes["draw"]
+    return np.asarray(sum(block.sum(0) for block in pointwise(fit, name))) / count

@@ -51,3 +51,7 @@ def run_python(code, **env):
     result = subprocess.run(command, env=clean | env, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def efficiency(fit):
+    return 1000 * jaxfit.diagnose(fit).ess / fit.attrs["draw_gradients"]

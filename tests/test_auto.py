@@ -12,13 +12,9 @@ from jaxfit import Auto, Model, NonCentered, Positive, Posterior, Real
 from jaxfit.auto.conditional import Conditional
 from jaxfit.auto.groups import find_groups
 from jaxfit.densities import half_normal
-from tests.helpers import Z, assert_mean, assert_moments, draws, load, quietly
+from tests.helpers import Z, assert_mean, assert_moments, draws, efficiency, load, quietly
 
 problem = functools.cache(lambda name: HIERARCHIES[name]())
-
-
-def efficiency(fit):
-    return 1000 * jaxfit.diagnose(fit).ess / fit.attrs["draw_gradients"]
 
 
 def structure(model, data):

@@ -12,7 +12,7 @@ from scipy import stats
 
 import jaxfit
 from jaxfit.sampling import chains, rng
-from tests.helpers import assert_mean, assert_moments, draws, load, quietly, run_python
+from tests.helpers import assert_mean, assert_moments, draws, efficiency, load, quietly, run_python
 
 
 def density(log_prior, form="centered", **params):
@@ -141,7 +141,7 @@ def test_a_richer_metric_removes_a_strong_correlation(metric, dim):
 
     post = density(log_prior, x=jaxfit.Real(dim))
     fit = jaxfit.sample(post, metric=metric)
-    assert fit.attrs["draw_gradients"] < quietly(post, metric="diag").attrs["draw_gradients"] / 4
+    assert efficiency(fit) > 4 * efficiency(quietly(post, metric="diag"))
     assert_moments(draws(fit, "x").mean(-1), 0, 30)
 
 

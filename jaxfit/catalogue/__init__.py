@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxfit import _inputs
-from jaxfit.catalogue import hierarchies, latent, lines, shapes
+from jaxfit.catalogue import hierarchies, latent, lines, shapes, volatility
 from jaxfit.posterior import Parametrization, Posterior
 
 
@@ -37,7 +37,7 @@ ENTRIES = {
         Entry(latent.crossed_poisson),
         Entry(latent.horseshoe),
         Entry(latent.item_response),
-        Entry(latent.stochastic_volatility, ("centered", "noncentered", "auto")),
+        Entry(volatility.stochastic_volatility, ("centered", "noncentered", "auto")),
         Entry(shapes.funnel),
         Entry(shapes.banana),
     ]

@@ -51,7 +51,11 @@ class Refitter:
     def __call__(self, row: int) -> float:
         """The row's elpd, or NaN if the refits ran out or could not be trusted."""
         without = self._refit(row, 0.0)
-        return self._bridge(row, without, _Rung(1.0, self._terms(self.fit, row))) if without else np.nan
+        return (
+            self._bridge(row, without, _Rung(1.0, self._terms(self.fit, row)))
+            if without
+            else np.nan
+        )
 
     def _terms(self, fit: "DataTree", row: int) -> np.ndarray:
         return columns(functools.partial(pointwise, fit, post=self.post), np.array([row]))[:, 0]
@@ -87,4 +91,6 @@ class Refitter:
             return float(root)
         spread = np.sqrt([np.subtract(*np.quantile(r.terms, [0.9, 0.1])) for r in (low, high)])
         middle = self._refit(row, low.weight + gap * spread[1] / spread.sum())
-        return self._bridge(row, low, middle) + self._bridge(row, middle, high) if middle else np.nan
+        return (
+            self._bridge(row, low, middle) + self._bridge(row, middle, high) if middle else np.nan
+        )

@@ -27,7 +27,8 @@ def modes(label: np.ndarray, found: list[Parameter]) -> Iterator[Problem]:
     clearest, where = -1.0, ""
     for parameter in found:
         low, median, high = np.stack(
-            [np.quantile(parameter.draws[label == k][:2000], [0.25, 0.5, 0.75], 0) for k in heavy], 1
+            [np.quantile(parameter.draws[label == k][:2000], [0.25, 0.5, 0.75], 0) for k in heavy],
+            1,
         )
         gap = np.abs(median[1] - median[0]) / ((high - low)[:2].sum(0) + 1e-300)
         if gap.max() > clearest:
@@ -46,7 +47,9 @@ def bounds(fit: "DataTree", found: list[Parameter]) -> Iterator[Problem]:
         low, high = (np.broadcast_to(np.ravel(b), draws.shape[1]) for b in limits[parameter.name])
         chosen = np.array([pair not in _NATURAL for pair in zip(low, high, strict=True)])
         for side, edge in {"lower": low, "upper": high}.items() if chosen.any() else ():
-            near, typical = np.quantile(abs(draws[:: len(draws) // 1000 + 1] - edge), [0.05, 0.5], 0)
+            near, typical = np.quantile(
+                abs(draws[:: len(draws) // 1000 + 1] - edge), [0.05, 0.5], 0
+            )
             piled = chosen & (edge != 0) & (near <= 0.16 * typical) & (typical < (high - low) / 4)
             if piled.any():
                 i = piled.argmax()

@@ -67,8 +67,9 @@ def sample(
         SamplingWarning: If the run cannot be trusted. `diagnose` tells more.
         SamplingNote: If the posterior has several modes, or piles up against a bound.
     """
-    options = Options(chains, warmup, target_accept, max_depth, metric, chain_method, max_modes)
-    draws = _inputs.count("draws", draws, 1)
+    options = Options(
+        chains, warmup, draws, target_accept, max_depth, metric, chain_method, max_modes
+    )
     run = Run(post, options, seed, init)
     kept = Draws(post, options.chains, draws)
 
@@ -93,7 +94,6 @@ def sample(
     warmup_gradients = run.chains.gradients if warmup_gradients is None else warmup_gradients
 
     attrs = run.describe() | {
-        "draws": draws,
         "warmup_gradients": warmup_gradients,
         "draw_gradients": run.chains.gradients - warmup_gradients,
         **dict(zip(("compile_time", "warmup_time", "draw_time"), np.diff(clock), strict=True)),
@@ -129,7 +129,7 @@ def adapt(
     suit the heaviest. The arguments are `sample`'s.
     """
     _inputs.count("warmup", warmup, MIN_TUNED)
-    run = Run(post, Options(chains, warmup, None, 10, "auto", "auto", 1), seed, init)
+    run = Run(post, Options(chains, warmup, 1, None, 10, "auto", "auto", 1), seed, init)
     if post.learned is not None or post.parametrization not in {"auto", "partial"}:
         return post
     run.compile()

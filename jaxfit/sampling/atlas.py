@@ -22,13 +22,13 @@ _PSEUDO_DRAWS = 12  # How much a refit trusts the charts that it starts from.
 _EM_STEPS = 4
 
 
-def _freedom(dim: int) -> int:
+def freedom(dim: int) -> int:
     """Degrees of freedom that make the density a whole power, which needs no logarithm."""
     return 6 + dim % 2
 
 
 class Atlas(NamedTuple):
-    """Every array has `CHARTS` rows, so that another number of modes compiles nothing."""
+    """Every array has at least `CHARTS` rows, so that another number of modes compiles nothing."""
 
     jumps: Any  # Whether it is in use.
     weight: Any  # 0 for a spare row.
@@ -43,7 +43,7 @@ class Atlas(NamedTuple):
     def build(
         cls, weight: Any, mean: Any, scale: Any, mode: Any, local: list[Metric], jumps: bool = True
     ) -> Self:
-        rows = np.resize(np.arange(len(weight)), CHARTS)
+        rows = np.resize(np.arange(len(weight)), max(CHARTS, len(weight)))
         weight = np.maximum(weight / np.sum(weight), _LEAST_WEIGHT)[rows]
         weight[len(mean) :] = 0
         root = np.linalg.cholesky(scale)[rows]
@@ -71,13 +71,13 @@ class Atlas(NamedTuple):
 
     def propose(self, key: Array, uniform: Array) -> Array:
         dim, chart = self.mean.shape[1], choose(self.weight, uniform)
-        z, spread = jnp.split(jax.random.normal(key, (dim + _freedom(dim),)), [dim])
+        z, spread = jnp.split(jax.random.normal(key, (dim + freedom(dim),)), [dim])
         t = z * jax.lax.rsqrt(jnp.mean(spread**2))
         return self.mean[chart] + jnp.sum(self.root[chart] * t[None], -1)
 
 
 def _density(height: Any, distance: Any, dim: int) -> Any:
-    nu = _freedom(dim)
+    nu = freedom(dim)
     return height * (nu / (nu + distance)) ** ((nu + dim) // 2) + np.finfo(distance.dtype).tiny
 
 
@@ -95,6 +95,11 @@ def _cover(atlas: Atlas, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     return white, distance, _density(atlas.height[used, None], distance, x.shape[1])
 
 
+def density(atlas: Atlas, x: np.ndarray) -> np.ndarray:
+    """At each row of `x`, up to one constant."""
+    return _cover(atlas, x)[2].sum(0)
+
+
 def grow(atlas: Atlas, x: np.ndarray, logdensity: np.ndarray, rng: np.random.Generator) -> Atlas:
     """Puts up to four spare charts at draws that the others cover badly."""
     densities, used = _cover(atlas, x)[2], np.count_nonzero(atlas.weight)
@@ -110,10 +115,13 @@ def grow(atlas: Atlas, x: np.ndarray, logdensity: np.ndarray, rng: np.random.Gen
     )
 
 
-def refit(atlas: Atlas, x: np.ndarray, scores: np.ndarray, unit: Metric) -> Atlas:
-    """Fits the charts to draws by EM. A chart that has few draws stays much as it is."""
+def refit(atlas: Atlas, x: np.ndarray, scores: np.ndarray | None, unit: Metric) -> Atlas:
+    """Fits the charts to draws by EM. A chart that has few draws stays much as it is.
+
+    With the draws' gradients as `scores`, it fits each chart's metric too.
+    """
     used, dim = np.count_nonzero(atlas.weight), x.shape[1]
-    nu, prior = _freedom(dim), _PSEUDO_DRAWS * np.eye(dim)
+    nu, prior = freedom(dim), _PSEUDO_DRAWS * np.eye(dim)
     for step in range(_EM_STEPS, 0, -1):
         white, distance, share = _cover(atlas, x)
         share /= share.sum(0)
@@ -123,10 +131,11 @@ def refit(atlas: Atlas, x: np.ndarray, scores: np.ndarray, unit: Metric) -> Atla
         scatter = (pull[..., None] * white).mT @ white + prior
         scale = root @ scatter @ root.mT / (count + _PSEUDO_DRAWS)[:, None, None]
         local = [unit] * used
-        for k in range(used if step == 1 else 0):
-            weights = np.sqrt(share[k, :, None])
-            rows = (np.vstack([weights * v, np.sqrt(prior)]) for v in (white[k], scores @ root[k]))
-            local[k] = metrics.from_covariance(unit, root[k] @ fisher_covariance(*rows) @ root[k].T)
+        if step == 1 and scores is not None:
+            for k, weights in enumerate(np.sqrt(share[..., None])):
+                rows = (np.vstack([weights * v, prior**0.5]) for v in (white[k], scores @ root[k]))
+                covariance = root[k] @ fisher_covariance(*rows) @ root[k].T
+                local[k] = metrics.from_covariance(unit, covariance)
         mean = atlas.mean[:used] + (shift @ root.mT)[:, 0]
         atlas = Atlas.build(count, mean, scale, atlas.mode[:used], local)
     return atlas

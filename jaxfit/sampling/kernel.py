@@ -41,6 +41,7 @@ class Settings(NamedTuple):
     harmonic: Any  # Whether the integrator is the one that is exact for a standard normal.
     adapt: Any  # Whether the step size adapts...
     target_accept: Any  # ...and to what mean acceptance rate.
+    slack: Any  # Further doublings that every third transition may make.
     atlas: Atlas | None = None  # For a model that may have several modes.
 
 
@@ -165,7 +166,8 @@ def advance(
 
         def local(start: Any, metric: Metric) -> tuple[Any, Any]:
             kernel = nuts.build_kernel(lambda *_: _leapfrog(value_and_grad, metric, kick, drift))
-            depth = _Depth(max_depth, settings.depth)
+            cap = settings.depth + settings.slack * (state.iteration % 3 == 0)
+            depth = _Depth(max_depth, jnp.minimum(cap, max_depth))
             return kernel(nuts_key, start, target.logdensity, 1.0, unit_mass, depth)
 
         here = hmc.HMCState(state.position, state.logdensity, state.gradient)

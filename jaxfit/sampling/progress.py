@@ -10,7 +10,9 @@ Report = Callable[[int, int], None]
 
 
 @contextlib.contextmanager
-def bar(shown: bool | None, label: str, total: int, counted: str = "divergences") -> Iterator[Report]:
+def bar(
+    shown: bool | None, label: str, total: int, counted: str = "divergences"
+) -> Iterator[Report]:
     """Yields a function that takes a block's iterations and divergences.
 
     Args:

@@ -143,7 +143,9 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
     sampled: dict[str, dict[str, Any]] = {"posterior": dict.fromkeys(supports)}
     for (group, name), values in draws.values.items():
         sampled.setdefault(group, {})[name] = values
-    sampled["sample_stats"] = {n: v for n, v in draws.stats.items() if n != "mode" or v[:, :length].any()}
+    sampled["sample_stats"] = {
+        n: v for n, v in draws.stats.items() if n != "mode" or v[:, :length].any()
+    }
     groups = {
         group: dataset({name: x[:, :length] for name, x in arrays.items()}, **lead)
         for group, arrays in sampled.items()
@@ -158,9 +160,22 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
     for field in Learned._fields if post.learned else ():
         groups[field] = dataset({n: getattr(v, field) for n, v in (post.learned or {}).items()})
 
-    bounds = {n: np.array(np.broadcast_arrays(*s.bounds)).tolist() for n, s in supports.items() if s.is_bounded}
-    listed = {"parameters": list(supports), "priors": priors, "bounds": bounds, "omitted": draws.omitted}
-    attrs = {"format_version": FORMAT_VERSION} | {k: json.dumps(v) for k, v in listed.items() if v} | attrs
+    bounds = {
+        n: np.array(np.broadcast_arrays(*s.bounds)).tolist()
+        for n, s in supports.items()
+        if s.is_bounded
+    }
+    listed = {
+        "parameters": list(supports),
+        "priors": priors,
+        "bounds": bounds,
+        "omitted": draws.omitted,
+    }
+    attrs = (
+        {"format_version": FORMAT_VERSION}
+        | {k: json.dumps(v) for k, v in listed.items() if v}
+        | attrs
+    )
     children = {name: xr.DataTree(group) for name, group in groups.items()}
     return xr.DataTree(xr.Dataset(attrs=attrs), children)
 

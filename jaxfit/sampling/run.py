@@ -40,6 +40,7 @@ class Options:
 
     chains: int
     warmup: int
+    draws: int
     target_accept: float | None
     max_depth: int
     metric: str
@@ -50,6 +51,7 @@ class Options:
         vars(self).update(
             chains=_inputs.count("chains", self.chains, 1),
             warmup=_inputs.count("warmup", self.warmup, 0),
+            draws=_inputs.count("draws", self.draws, 1),
             max_depth=_inputs.count("max_depth", self.max_depth, 1, 20),
             max_modes=_inputs.count("max_modes", self.max_modes, 0, CHARTS),
         )
@@ -95,6 +97,7 @@ class Run:
             max_step=np.inf,
             harmonic=False,
             adapt=True,
+            slack=0,
             target_accept=self.target_accept,
             atlas=Atlas.unused(self._unit_metric()) if self.searches else None,
         )
@@ -102,8 +105,8 @@ class Run:
         self.refit, self.variational = None, None
         jobs = [self.chains.placement.compiled, self.chains.evaluate.compiled]
         if self.searches:
-            self.search = search.Search(self.chains)
-            jobs.append(self.search.guess.compiled)
+            self.search = search.Search(post.target, self.chains.evaluate)
+            jobs += [self.search.guess.compiled] if self.search.guess else []
         if post.learned is None and self.tuned and layers_of(post.target):
             self.refit = Refitter(self.chains)
             self.rescue = Rescuer(self.chains, self.refit.round_trip, self._start)
@@ -120,6 +123,7 @@ class Run:
     def warm_up(self) -> Posterior:
         """Starts and adapts the chains. Returns the posterior in the coordinates they end in."""
         chains, options = self.chains, self.options
+        goal = trajectory.Goal(self.target_accept, options.max_depth, options.draws)
         if self.variational:
             self._learn_centering(self.variational.result())
         self._start(self.init)
@@ -129,9 +133,9 @@ class Run:
         # overflow, and the fits discard what is not finite.
         with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
             if self.searches and self._find_modes():
-                warmup.charted(chains, options.warmup, self.rng, tune=self.tuned)
+                warmup.charted(chains, options.warmup, goal if self.tuned else None, self.rng)
             elif self.tuned:
-                warmup.tuned(chains, options.warmup, options.metric, self.rescue, self.refit)
+                warmup.tuned(chains, options.warmup, goal, options.metric, self.rescue, self.refit)
             else:
                 warmup.standard(chains, options.warmup, options.metric, self.rescue)
         chains.step_size = chains.step_size
@@ -176,7 +180,8 @@ class Run:
 
     def _find_modes(self) -> bool:
         """Spreads the chains over the modes, and returns whether they need to jump."""
-        atlas = self.search(self.rng, self.options.max_modes)
+        position = self.chains.state.position
+        atlas = self.search(self.rng, position[:2], self._unit_metric(), self.options.max_modes)
         if atlas is None:
             return False
         if self.init is None:

@@ -1,5 +1,6 @@
 """Finds a posterior's modes, by climbing from a model's guesses."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from jaxfit._compiled import Rows
 from jaxfit.sampling import metric as metrics
 from jaxfit.sampling import rng as keys
 from jaxfit.sampling.atlas import CHARTS, Atlas
-from jaxfit.sampling.chains import Chains
+from jaxfit.sampling.metric import Metric
 from jaxfit.target import Target
 
 MAX_DIM = 64
@@ -118,26 +119,25 @@ def _modes(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
 
 
 class Search:
-    """The search for the modes of some chains' target. Creating it starts its compilation."""
+    """The search for a target's modes. Creating it starts its compilation."""
 
-    def __init__(self, chains: Chains) -> None:
-        self.chains, target = chains, chains.target
-        self.guess = Rows(_guess, target, width=target.width, most=_GUESSES)
+    def __init__(self, target: Target, value_and_grad: Rows) -> None:
+        self.target, self.evaluate = target, functools.partial(value_and_grad, target)
+        self.guess = target.model.guess and Rows(_guess, target, width=target.width, most=_GUESSES)
 
-    def __call__(self, rng: np.random.Generator, most: int) -> Atlas | None:
+    def __call__(
+        self, rng: np.random.Generator, starts: np.ndarray, unit: Metric, most: int
+    ) -> Atlas | None:
         """A chart for each of the `most` heaviest peaks, or None if no climb found one."""
-        chains = self.chains
-
-        def evaluate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return tuple(np.asarray(v, float) for v in chains.evaluate(chains.target, x))  # type: ignore[return-value]
-
-        x = self.guess(chains.target, rng.integers(2**24, size=(_GUESSES, chains.target.dim)) * 1.0)
-        starts = np.vstack([_promising(x, evaluate(x)[0]), chains.state.position[:2]])
-        peaks = _climb(evaluate, starts)
+        evaluate = self.evaluate
+        if self.guess:
+            x = self.guess(self.target, rng.integers(2**24, size=(_GUESSES, len(unit.scale))) * 1.0)
+            starts = np.vstack([_promising(x, evaluate(x)[0]), starts])
+        peaks = _climb(evaluate, starts.astype(float))
         if not len(mass := peaks.log_mass):
             return None
         heavy = np.argsort(-mass)[: min(most, CHARTS, np.sum(mass > mass.max() - _NEGLIGIBLE))]
-        peaks, unit = peaks.take(heavy), chains.settings.metric
+        peaks = peaks.take(heavy)
         return Atlas.build(
             np.exp((mass[heavy] - mass.max()) / 2),  # Flattened, since it is only an estimate.
             peaks.x,

@@ -5,6 +5,7 @@ NUTS walks on to the half turn or beyond, so a cap saves most of its gradients.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,8 @@ _TURN = 1.8  # The most that the last doubling may rotate. Beyond it, squares co
 _ONE_STEP = 1.5  # A whole trajectory in one step: nearly a quarter turn.
 _ONE_STEP_ACCEPT = 0.93  # A rejection there repeats the draw, so they must be rare.
 _ERROR_ORDER = 2.6  # The rejection rate grows about as this power of the step size.
-_MOST_THINNING = 6
+_ENOUGH_ESS, _MOST_THINNING = 1800, 6
+_STICKY, _SLACK = 0.33, 3
 _DRAW_COST = 2  # What a draw costs besides its trajectory, in gradients.
 
 
@@ -38,9 +40,9 @@ def _more_careful(target_accept: float, trial: Window) -> float:
     return 1 - (1 - target_accept) / 3 if trial.stats["diverging"].any() else target_accept
 
 
-def _stickiness(trial: Window) -> float:
+def _stickiness(draws: np.ndarray) -> float:
     """The slowest coordinate's lag-one autocorrelation, less what noise adds to a maximum."""
-    x = trial.draws - trial.draws.mean((0, 1))
+    x = draws - draws.mean((0, 1))
     correlation = np.einsum("cnd,cnd->d", x[:, 1:], x[:, :-1]) / np.einsum("cnd,cnd->d", x, x)
     worst = float(np.fmin(correlation, 1).max())
     noise = np.sqrt(2 * np.log(x.shape[2]) * (1 - worst**2) / x[..., 0].size)
@@ -48,39 +50,49 @@ def _stickiness(trial: Window) -> float:
 
 
 def _efficiency(trial: Window) -> float:
-    correlation = _stickiness(trial)
+    correlation = _stickiness(trial.draws)
     return (1 - correlation) / (1 + correlation) / (trial.stats["n_steps"].mean() + _DRAW_COST)
 
 
-def _thinning(second: Window, third: Window, max_depth: int, *, rough: bool) -> int:
-    """How many transitions to make for each kept draw: more than one if they are cheap and sticky.
+def _provide_for_corners(chains: Chains, trials: list[Window], draws: int, max_depth: int) -> None:
+    """Short trajectories are efficient in the bulk, but crawl through a hard shape's wide corners.
 
-    That costs next to no efficiency, and a run of the default length then has enough ESS. A
-    `rough` posterior, which may have several modes, has slow corners that a short trial misses.
+    So some may go further, and a short run makes several transitions for each kept draw. Where
+    there may be several modes, there are corners too that a short trial misses.
     """
-    draws = np.concatenate([second.draws, third.draws], axis=1)
-    size = np.abs(draws - draws.mean((0, 1)))
-    correlation = max(_stickiness(third._replace(draws=x)) for x in (draws, size))
-    correlation **= 0.6 if rough else 1
-    wanted = 1 if correlation < 0.42 else round(math.log(0.15) / math.log(correlation))
-    affordable = min(64, 2**max_depth / 4) / third.stats["n_steps"].mean()
-    return int(np.clip(min(wanted, affordable), 1, _MOST_THINNING))
+    x = np.concatenate([trial.draws for trial in trials], axis=1)
+    plain = _stickiness(x)
+    correlation = max(plain, _stickiness(np.abs(x - x.mean((0, 1)))))
+    atlas = chains.settings.atlas
+    caution = 1 if atlas is None else 4 if atlas.jumps else 2
+    chains.configure(slack=_SLACK * int((plain if atlas is None else correlation) > _STICKY))
+    expected = len(x) * draws * (1 - correlation) / (1 + correlation) / caution
+    affordable = min(64, 2**max_depth / 4) / trials[-1].stats["n_steps"].mean()
+    chains.thin = int(np.clip(min(_ENOUGH_ESS / expected + 0.5, affordable), 1, _MOST_THINNING))
 
 
-def tune(chains: Chains, iterations: int, target_accept: float, max_depth: int) -> None:
+class Goal(NamedTuple):
+    """What the user asked for."""
+
+    target_accept: float
+    max_depth: int
+    draws: int
+
+
+def tune(chains: Chains, iterations: int, goal: Goal) -> None:
     """Spends `iterations` on three trials at fixed settings, and keeps the best settings.
 
     The first finds the step size and the second measures the cap that goes with it. The third
     tries one step alone if that looks easy, and no cap at all if some coordinate lags.
     """
-    length = iterations * 2 // 5
+    (target_accept, max_depth, draws), length = goal, iterations * 2 // 5
     chains.configure(adapt=False)
     aim(chains, float(np.median(chains.step_size)), max_depth)
     first = chains.window(iterations - 2 * length)
     aim(chains, _step_size_for(target_accept, first), max_depth)
     second = chains.window(length)
     target_accept = _more_careful(target_accept, second)
-    step_size, stickiness = _step_size_for(target_accept, second), _stickiness(second)
+    step_size, stickiness = _step_size_for(target_accept, second), _stickiness(second.draws)
 
     one_step_accept = max(target_accept, _ONE_STEP_ACCEPT)
     if _step_size_for(one_step_accept, second) > 0.85 * _ONE_STEP and stickiness < 0.3:
@@ -94,7 +106,7 @@ def tune(chains: Chains, iterations: int, target_accept: float, max_depth: int) 
     aim(chains, step_size, max_depth, capped=stickiness < 0.6)
     third = chains.window(length)
     capped = stickiness < 0.6 or (stickiness < 0.75 and _efficiency(second) > _efficiency(third))
-    chains.thin = _thinning(second, third, max_depth, rough=chains.settings.atlas is not None)
+    _provide_for_corners(chains, [second, third], draws, max_depth)
     if chains.thin > 1:
         target_accept = (1 + target_accept) / 2  # Each draw has more chances to diverge.
     step_size = _step_size_for(_more_careful(target_accept, third), third)

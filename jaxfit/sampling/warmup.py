@@ -10,6 +10,7 @@ from jaxfit.sampling import metric as metrics
 from jaxfit.sampling.chains import Chains, subsample
 from jaxfit.sampling.refit import Refitter
 from jaxfit.sampling.rescue import Rescuer
+from jaxfit.sampling.trajectory import Goal
 
 TARGET_ACCEPT = 0.8
 MIN_TUNED = 60  # A shorter warm-up cannot fit coordinates.
@@ -51,11 +52,15 @@ def standard(chains: Chains, iterations: int, metric: str, rescue: Rescuer) -> N
 
 
 def tuned(
-    chains: Chains, iterations: int, metric: str, rescue: Rescuer, refit: Refitter | None
+    chains: Chains,
+    iterations: int,
+    goal: Goal,
+    metric: str,
+    rescue: Rescuer,
+    refit: Refitter | None,
 ) -> None:
     """Settles in short windows, fits everything in two long ones, and tries out trajectories."""
-    max_depth, target_accept = chains.settings.depth, chains.settings.target_accept
-    nearly_normal = 1 + np.sqrt(chains.target.dim)
+    max_depth, nearly_normal = goal.max_depth, 1 + np.sqrt(chains.target.dim)
 
     def stage(length: int, *, settling: bool = False, final: bool = False) -> metrics.Misfit:
         window = chains.window(length)
@@ -89,20 +94,19 @@ def tuned(
         left, length, before = left - length, length * 3 // 2, misfit.shape
     stage(left // 3)
     stage(left - left // 3, final=True)
-    trajectory.tune(chains, trials, target_accept, max_depth)
+    trajectory.tune(chains, trials, goal)
 
 
-def charted(chains: Chains, iterations: int, rng: np.random.Generator, *, tune: bool) -> None:
-    """Grows the atlas of a posterior with several modes, and fits it to three windows."""
-    peaks, max_depth, target_accept = (
-        getattr(chains.settings, name) for name in ("atlas", "depth", "target_accept")
-    )
+def charted(chains: Chains, iterations: int, goal: Goal | None, rng: np.random.Generator) -> None:
+    """Grows the atlas and fits it to three windows. With a `goal`, also tries out trajectories."""
+    peaks = chains.settings.atlas
+    assert peaks is not None
     chains.step_size = 0.5
     if iterations < MIN_TUNED:
         chains.skip(iterations)
         return
-    if tune:
-        chains.configure(depth=min(max_depth, 3), target_accept=TARGET_ACCEPT)
+    if goal:
+        chains.configure(depth=min(goal.max_depth, 3), target_accept=TARGET_ACCEPT)
     lengths, charts = [int(iterations * share) for share in (0.1, 0.2, 0.45)], peaks
     for length in lengths:
         x = subsample(chains.window(length).draws, 2048).reshape(-1, chains.target.dim)
@@ -110,7 +114,7 @@ def charted(chains: Chains, iterations: int, rng: np.random.Generator, *, tune: 
         charts = atlas.refit(atlas.grow(charts, x, level, rng), x, scores, chains.settings.metric)
         chains.configure(atlas=atlas.relabel(charts, peaks))
         chains.step_size = chains.step_size
-    if tune:
-        trajectory.tune(chains, iterations - sum(lengths), target_accept, max_depth)
+    if goal:
+        trajectory.tune(chains, iterations - sum(lengths), goal)
     else:
         chains.skip(iterations - sum(lengths))

@@ -1,0 +1,160 @@
+"""Samplers as the runner sees them: something that prepares, and then runs once for each seed."""
+
+import abc
+import contextlib
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxfit._compiled import Rows
+from jaxfit.diagnostics import SamplingNote, SamplingWarning
+from jaxfit.posterior import Parametrization, Posterior
+from jaxfit.sampling.api import sample
+from jaxfit.target import Target
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+Build = Callable[[Parametrization], Posterior]
+
+
+class Settings(NamedTuple):
+    chains: int
+    warmup: int
+    draws: int
+
+
+class Outcome(NamedTuple):
+    """A fit, and the seconds that its whole call took apart from compilation."""
+
+    fit: "DataTree"
+    seconds: float
+    compile_time: float
+
+
+class Entrant(abc.ABC):
+    @abc.abstractmethod
+    def prepare(self, build: Build, settings: Settings) -> Callable[[int], Outcome]:
+        """A function from a seed to a timed run."""
+
+
+class Jaxfit(Entrant):
+    """`jaxfit.sample` in a parametrization, with any of its options."""
+
+    def __init__(self, parametrization: Parametrization = "auto", **options: Any) -> None:
+        self.parametrization, self.options = parametrization, options
+
+    def prepare(self, build: Build, settings: Settings) -> Callable[[int], Outcome]:
+        post = build(self.parametrization)
+
+        def run(seed: int) -> Outcome:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", SamplingWarning)
+                warnings.simplefilter("ignore", SamplingNote)
+                start = time.perf_counter()
+                fit = sample(post, *settings, seed, progress=False, **self.options)
+                seconds = time.perf_counter() - start
+            if fit.attrs["interrupted"]:
+                raise KeyboardInterrupt
+            return Outcome(fit, seconds - fit.attrs["compile_time"], fit.attrs["compile_time"])
+
+        return run
+
+
+@contextlib.contextmanager
+def _jax_compilation() -> Iterator[Callable[[], float]]:
+    """Yields a function that gives the seconds which JAX has spent tracing and compiling."""
+    spans: list[tuple[float, float]] = []
+
+    def listen(event: str, start_time: float, end_time: float, **kwargs: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start_time, end_time))
+
+    def total() -> float:
+        seconds, reached = 0.0, 0.0
+        for start, end in sorted(spans):  # They nest.
+            seconds, reached = seconds + max(0, end - max(start, reached)), max(reached, end)
+        return seconds
+
+    jax.monitoring.register_event_time_span_listener(listen)
+    try:
+        yield total
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(listen)
+
+
+class External(Entrant):
+    """Another library's sampler, with the model written in its own language.
+
+    `compile` is timed apart, and so is any JAX compilation inside a run.
+    """
+
+    def __init__(self, parametrization: Parametrization) -> None:
+        self.parametrization = parametrization
+
+    @abc.abstractmethod
+    def compile(self, post: Posterior, settings: Settings) -> Callable[[int], Any]:
+        """A function from a seed to the library's own result. It is timed whole."""
+
+    @abc.abstractmethod
+    def read(self, post: Posterior, result: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """The natural parameters and any of `diverging` and `n_steps`, as (chain, draw, ...)."""
+
+    def prepare(self, build: Build, settings: Settings) -> Callable[[int], Outcome]:
+        post, start = build(self.parametrization), time.perf_counter()
+        call = self.compile(post, settings)
+        unreported = [time.perf_counter() - start]
+
+        def run(seed: int) -> Outcome:
+            with _jax_compilation() as compiling:
+                start = time.perf_counter()
+                result = jax.block_until_ready(call(seed))
+                seconds = time.perf_counter() - start - compiling()
+            compile_time = compiling() + (unreported.pop() if unreported else 0)
+            return Outcome(_as_fit(post, *self.read(post, result)), seconds, compile_time)
+
+        return run
+
+
+def _as_fit(post: Posterior, params: Mapping[str, Any], stats: Mapping[str, Any]) -> "DataTree":
+    from arviz_base import from_dict
+
+    own = {name: np.asarray(params[name]) for name in post.model.supports(post.data)}
+    groups = {"posterior": own, "sample_stats": {k: np.asarray(v) for k, v in stats.items()}}
+    return from_dict({name: arrays for name, arrays in groups.items() if arrays})
+
+
+class Own(External):
+    """Your sampler: `sampler(logdensity, start, key, warmup, draws)`.
+
+    `start` has the axes (chain, coordinate). It returns draws with the axes (chain, draw,
+    coordinate), or those and a dict with `n_steps` and `diverging`, each (chain, draw).
+    """
+
+    def __init__(
+        self, sampler: Callable[..., Any], parametrization: Parametrization = "auto"
+    ) -> None:
+        super().__init__(parametrization)
+        self.sampler = sampler
+
+    def compile(self, post: Posterior, settings: Settings) -> Callable[[int], Any]:
+        logdensity = post.logdensity
+
+        def call(seed: int) -> Any:
+            start = np.random.default_rng(seed).uniform(-2, 2, (settings.chains, post.dim))
+            key = jax.random.key(seed)
+            result = self.sampler(logdensity, start, key, settings.warmup, settings.draws)
+            draws, stats = result if isinstance(result, tuple) else (result, {})
+            if np.shape(draws) != (shape := (settings.chains, settings.draws, post.dim)):
+                raise ValueError(f"The sampler must return shape {shape}, not {np.shape(draws)}.")
+            return draws, stats
+
+        return call
+
+    def read(self, post: Posterior, result: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        params = Rows(Target.params, post.target, width=post.dim, most=1024)
+        return params(post.target, np.asarray(result[0], float)), result[1]

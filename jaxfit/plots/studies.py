@@ -1,0 +1,98 @@
+"""Figures of benchmarks and studies."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxfit.plots._common import panels, plain
+from jaxfit.plots.draws import scatter
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jaxfit.bench import Results
+
+_SPEED = {"ess_per_second": "ESS a second", "ess_per_1000_gradients": "ESS per 1,000 gradients"}
+
+
+def _failures(axes: Any, x: Any, y: Any, failed: Any) -> None:
+    style = {"marker": "x", "color": "black", "zorder": 4, "linewidths": 1}
+    axes.scatter(x[failed], y[failed], label="a run failed" if failed.any() else None, **style)
+
+
+def benchmark(results: "Results") -> "Figure":
+    """Each sampler's speed on each target: the median and the range over the seeds."""
+    table = results.table()
+    target, sampler = (table.index.get_level_values(i).factorize()[0] for i in (0, 1))
+    place = -(np.arange(len(table)) + 0.7 * target)
+    figure, both = panels(2, size=(11, 1.5 + 0.22 * -place.min()), sharey=True)
+    for axes, (name, label) in zip(both, _SPEED.items(), strict=True):
+        colours = [f"C{i % 10}" for i in sampler]
+        axes.hlines(place, table[f"{name}_min"], table[f"{name}_max"], colours)
+        axes.scatter(table[name], place, c=colours)
+        _failures(axes, table[name].values, place, table["failed"].values > 0)
+        axes.set(xlabel=label, xscale="log" if (table[name] > 0).any() else "linear")
+        axes.grid(alpha=0.3)
+    both[0].set_yticks(place, [plain(": ".join(key)) for key in table.index])
+    if table["failed"].any():
+        both[1].legend()
+    return figure
+
+
+def curves(results: "Results", along: str, label: str, *, log: bool) -> "Figure":
+    """Efficiency and divergences against the targets' or the samplers' names, which are numbers."""
+    table = results.table().reset_index()
+    table["x"] = table[along].astype(float)
+    figure, (left, right) = panels(2, sharex=True)
+    for name, rows in table.groupby("sampler" if along == "target" else "target", sort=False):
+        for axes, column in ((left, "ess_per_1000_gradients"), (right, "divergences")):
+            axes.plot(rows["x"], rows[column], "o-", markersize=4, label=plain(name))
+            axes.fill_between(rows["x"], rows[f"{column}_min"], rows[f"{column}_max"], alpha=0.2)
+    _failures(left, table["x"], table["ess_per_1000_gradients"], table["failed"] > 0)
+    left.set(xlabel=label, ylabel="ESS per 1,000 gradients", yscale="log")
+    right.set(xlabel=label, ylabel="divergences", xscale="log" if log else "linear")
+    right.set_yscale("symlog", linthresh=1)
+    right.set_ylim(-0.1, max(10, 2 * table["divergences_max"].max()))
+    figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    return figure
+
+
+def geometry(views: Mapping[str, Mapping[str, np.ndarray]]) -> "Figure":
+    """A column for each form: natural coordinates, the sampler's, and the curvature."""
+    rows = [
+        ("alpha", "log sigma", "first alpha", "log sigma"),
+        (
+            "own alpha",
+            "own sigma",
+            "sampler's coordinate of alpha",
+            "sampler's coordinate of sigma",
+        ),
+        ("log sigma", "curvature", "log sigma", "largest curvature, in units of the spread"),
+    ]
+    figure, flat = panels(len(views), 3, size=(4 * len(views), 10.5))
+    for row, (x, y, xlabel, ylabel) in zip(flat.reshape(3, -1), rows, strict=True):
+        for axes, (form, view) in zip(row, views.items(), strict=True):
+            if x != "own alpha" and axes is not row[0]:
+                axes.sharex(row[0])
+                axes.sharey(row[0])
+            scatter(axes, view[x], view[y], view["diverging"])
+            axes.set(title=form, xlabel=xlabel, ylabel=ylabel)
+    flat[-1].set_yscale("log")
+    return figure
+
+
+def priors(slopes: Mapping[tuple[str, str], np.ndarray], truth: float) -> "Figure":
+    """The slope's posterior under each prior, with a panel for each data set."""
+    names = list(dict.fromkeys(data for data, _ in slopes))
+    figure, each = panels(len(names))
+    for axes, data in zip(each, names, strict=True):
+        own = {prior: draws.ravel() for (name, prior), draws in slopes.items() if name == data}
+        bins = np.linspace(*np.quantile(list(own.values()), [0.001, 0.999]), 45)
+        for prior, draws in own.items():
+            axes.hist(draws, bins, density=True, histtype="step", linewidth=1.8, label=prior)
+        axes.axvline(truth, color="0.4", linestyle=":", label="true slope")
+        axes.set(title=data, xlabel="slope", yticks=[])
+    each[0].set_ylabel("posterior density")
+    figure.legend(*each[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure

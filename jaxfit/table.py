@@ -1,0 +1,178 @@
+"""Reads named columns from a CSV or TSV file, or says which row and column are wrong."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_BYTES = 500_000_000
+_MOST_TITLE_ROWS = 100
+_NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?"
+_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Literal["real", "count", "text"] = "real"
+    required: bool = True
+
+
+class Table(NamedTuple):
+    """The columns that were found, by role.
+
+    Attributes:
+        headers: Each role's header, as the file spells it.
+        rows: Each value's row in the file, counting from 1 as a spreadsheet does.
+        unused: The other headers.
+    """
+
+    values: dict[str, np.ndarray]
+    headers: dict[str, str]
+    rows: np.ndarray
+    unused: list[str]
+
+
+def _key(header: str) -> str:
+    """What is left of a header without its case, spaces and separators."""
+    return re.sub(r"[\s_#-]", "", header).casefold()
+
+
+def _find_header(text: str, names: list[str]) -> tuple[str, int, list[str]]:
+    """The separator, the index and the cells of the first row that has all of `names`."""
+    candidates = [
+        (separator, i, [cell.strip() for cell in cells])
+        for i, line in enumerate(text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS])
+        for separator in ",;\t"
+        for cells in csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)
+    ]
+
+    def missing(cells: list[str]) -> list[str]:
+        return [name for name in names if _key(name) not in map(_key, cells)]
+
+    for candidate in candidates:
+        if not missing(candidate[2]):
+            return candidate
+    if not text.strip():
+        raise ValueError("The file is empty.")
+    nearest = min(
+        (cells for _, _, cells in candidates),
+        key=lambda cells: (
+            len(missing(cells)),
+            -sum(not re.fullmatch(_NUMBER, c) for c in cells if c),
+        ),
+    )
+    raise ValueError(
+        f"There is no column {', '.join(map(repr, missing(nearest)))}. The header seems to be "
+        f"{[cell[:40] for cell in nearest[:30]]}. Name the columns with options, and separate them "
+        "with commas, semicolons or tabs."
+    )
+
+
+def _refuse(cells: "pd.Series", bad: Any, reason: str) -> None:
+    if bad.any():
+        row = bad.idxmax()
+        shown = f"{cells[row][:40]!r} {reason}" if cells[row] else "the cell is empty."
+        raise ValueError(f"Row {row}, column {cells.name!r}: {shown}")
+
+
+def _decimal_mark(numeric: list["pd.Series"], separator: str) -> str:
+    """The mark that the cells show. 1,234 and 1.234 show none, and are refused unless it is usual."""
+    usual = {",": ".", ";": ",", "\t": "."}[separator]
+    marked = [(cells, cells.str.extract("([.,])", expand=False).dropna()) for cells in numeric]
+    for cells, marks in marked:
+        if len(clear := marks[~cells[marks.index].str.fullmatch(_THOUSANDS)]):
+            return clear.iloc[0]
+    for cells, marks in marked:
+        _refuse(cells, marks != usual, "is ambiguous. Give the decimal mark with --decimal.")
+    return usual
+
+
+def _numbers(cells: "pd.Series", kind: str, decimal: str) -> np.ndarray:
+    other = ",."[decimal == ","]
+    _refuse(
+        cells,
+        cells.str.contains(other, regex=False),
+        f"has {other!r}, but the decimal mark is {decimal!r}.",
+    )
+    if kind == "count":
+        _refuse(
+            cells, cells.str.fullmatch(_THOUSANDS), "is ambiguous. Write counts as plain digits."
+        )
+    return cells.str.replace(",", ".").to_numpy(object).astype(float)
+
+
+def _cells(text: str, separator: str, start: int, width: int) -> "pd.DataFrame":
+    """The rows below the header that are not empty, numbered as in the file."""
+    import pandas as pd
+
+    body = "".join(text.split("\n", start + 1)[start + 1 :])
+    widest = max(width, *(line.count(separator) + 1 for line in body.split("\n")))
+    try:
+        cells = pd.read_csv(
+            io.StringIO(separator * (widest - 1) + "\n" + body),
+            sep=separator,
+            header=None,
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        raise ValueError(f"The rows below the header cannot be read: {error}") from None
+    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells.index += start + 1
+    cells = cells[(cells != "").any(axis=1)]
+    if cells.empty:
+        raise ValueError("There are no rows below the header.")
+    if (long := (cells.iloc[:, width:] != "").any(axis=1)).any():
+        raise ValueError(
+            f"Row {long.idxmax()} has more cells than the header. Quote any cell that holds "
+            f"{separator!r}."
+        )
+    return cells
+
+
+def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) -> Table:
+    """Reads the columns for each role. No row with any content is ever dropped."""
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"A table may have at most {_MOST_BYTES // 10**6} MB.")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("The file is not UTF-8 text. Save it as CSV in UTF-8.") from None
+    separator, start, header = _find_header(text, [c.name for c in columns.values() if c.required])
+    cells, found = _cells(text, separator, start, max(i for i, h in enumerate(header) if h) + 1), {}
+    for role, column in columns.items():
+        places = [i for i, name in enumerate(header) if name == column.name]
+        places = places or [i for i, name in enumerate(header) if _key(name) == _key(column.name)]
+        if len(places) > 1:
+            raise ValueError(f"Columns {[i + 1 for i in places]} are all called {column.name!r}.")
+        if places:
+            found[role] = cells[places[0]].rename(header[places[0]])
+            _refuse(found[role], found[role] == "", "")
+
+    numeric = {
+        r: c.str.replace("\u2212", "-") for r, c in found.items() if columns[r].kind != "text"
+    }
+    for each in numeric.values():
+        _refuse(each, ~each.str.fullmatch(_NUMBER), "is not a number.")
+    decimal = decimal or _decimal_mark(list(numeric.values()), separator)
+    values = {role: _numbers(c, columns[role].kind, decimal) for role, c in numeric.items()}
+    is_total = [v[-1] and np.isclose(v[-1], v[:-1].sum(), 1e-9, 0) for v in values.values()]
+    if (
+        len(cells) > 2
+        and cells.iloc[-1].str.match(r"(?i)(grand )?(total|sum|all|overall)s?\b").any()
+        and any(is_total)
+    ):
+        raise ValueError(f"Row {cells.index[-1]} is a total of the rows above it. Delete it.")
+    values |= {role: c.to_numpy(object) for role, c in found.items() if role not in numeric}
+    headers = {role: str(c.name) for role, c in found.items()}
+    unused = [name for name in header if name and name not in headers.values()]
+    return Table(values, headers, cells.index.to_numpy(), unused)
