@@ -22,8 +22,8 @@ import numpy as np
 from jax import Array
 
 import jaxfit
-from jaxfit.cli import print_table
-from jaxfit.study import to_json
+from jaxfit.cli.output import print_table
+from jaxfit.bench.results import to_json
 
 DRAWS, REPEATS = 10_000, 11
 Density = Callable[[Array], Array]
@@ -119,7 +119,7 @@ def on_cores(count: int) -> Iterator[None]:
 
 def inside_sample(post: jaxfit.Posterior, seed: int, cores: int) -> float:
     with on_cores(cores):
-        attrs = jaxfit.sample(post, 4, 1000, DRAWS, seed, progress=False).attrs
+        attrs = jaxfit.sample(post, 4, 1000, DRAWS, seed, max_modes=0, progress=False).attrs
     return attrs["draw_time"] / attrs["draw_gradients"]
 
 

@@ -1,8 +1,7 @@
-"""Hierarchical targets for the benchmarks, each written through `Model` with no hints.
-
-All their data is simulated from fixed seeds.
+"""The benchmarks' targets beyond the catalogue. All their data is simulated from fixed seeds.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,25 +11,11 @@ from jax.scipy.stats import norm, poisson
 
 import jaxfit
 from jaxfit import Model, Positive, Real
+from jaxfit.bench.entrants import Build
+from jaxfit.catalogue.hierarchies import simulated_groups
 from jaxfit.densities import binomial_logit, half_cauchy, half_normal, student_t
 
 Problem = tuple[Model, Any]
-
-
-def normal_groups(spread: float, counts: list[int], seed: int = 0) -> Problem:
-    """Group means under unit noise, reduced to their sufficient statistics."""
-    rng, n = np.random.default_rng(seed), np.array(counts)
-    mean = rng.normal(0, spread, len(n)) + rng.normal(0, n**-0.5)
-    model = Model(
-        {"mu": Real(), "sigma": Positive(), "alpha": Real(len(n))},
-        lambda p, d: (
-            norm.logpdf(p["mu"], 0, 5)
-            + half_normal(p["sigma"], 5)
-            + norm.logpdf(p["alpha"], p["mu"], p["sigma"]).sum()
-        ),
-        lambda p, d: norm.logpdf(d["mean"], p["alpha"], d["se"]),
-    )
-    return model, {"mean": mean, "se": n**-0.5}
 
 
 def regression(groups: int = 60, seed: int = 1) -> Problem:
@@ -85,52 +70,6 @@ def nested(schools: int = 8, classes: int = 48, seed: int = 2) -> Problem:
     return model, {"school": school, "trials": trials, "y": y}
 
 
-def crossed(rows: int = 20, columns: int = 12, seed: int = 3) -> Problem:
-    """Poisson counts with an intercept and two crossed effects."""
-    rng = np.random.default_rng(seed)
-    row, column = rng.integers(rows, size=200), rng.integers(columns, size=200)
-    y = rng.poisson(
-        np.exp(1 + rng.normal(0, 0.5, rows)[row] + rng.normal(0, 0.15, columns)[column])
-    )
-    model = Model(
-        {"mu": Real(), "tau": Positive(), "sigma": Positive(), "a": Real(rows), "b": Real(columns)},
-        lambda p, d: (
-            norm.logpdf(p["mu"], 0, 3)
-            + half_normal(p["tau"])
-            + half_normal(p["sigma"])
-            + norm.logpdf(p["a"], 0, p["tau"]).sum()
-            + norm.logpdf(p["b"], 0, p["sigma"]).sum()
-        ),
-        lambda p, d: poisson.logpmf(
-            d["y"], jnp.exp(p["mu"] + p["a"][d["row"]] + p["b"][d["column"]])
-        ),
-    )
-    return model, {"row": row, "column": column, "y": y}
-
-
-def horseshoe(points: int = 100, predictors: int = 20, seed: int = 4) -> Problem:
-    """Sparse regression, with a scale for each coefficient."""
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(points, predictors))
-    y = x[:, :3] @ [2.0, -1.0, 0.5] + rng.normal(size=points)
-    model = Model(
-        {
-            "tau": Positive(),
-            "sigma": Positive(),
-            "lam": Positive(predictors),
-            "beta": Real(predictors),
-        },
-        lambda p, d: (
-            half_cauchy(p["tau"], 0.2)
-            + half_normal(p["sigma"], 2)
-            + half_cauchy(p["lam"]).sum()
-            + norm.logpdf(p["beta"], 0, p["tau"] * p["lam"]).sum()
-        ),
-        lambda p, d: norm.logpdf(d["y"], d["x"] @ p["beta"], p["sigma"]),
-    )
-    return model, {"x": x, "y": y}
-
-
 def heavy_tailed(groups: int = 25, seed: int = 5) -> Problem:
     """Effects with standard errors, from a Student-t population."""
     rng = np.random.default_rng(seed)
@@ -147,20 +86,43 @@ def heavy_tailed(groups: int = 25, seed: int = 5) -> Problem:
     return model, {"y": rng.normal(0.4 * rng.standard_t(4, groups), se), "se": se}
 
 
-def bundled(name: str) -> Problem:
-    post = jaxfit.load(name, "centered")
-    return post.model, post.data
+def counts(groups: int, form: Any = "auto") -> jaxfit.Posterior:
+    """Rates near a quarter, from 1 to 700 trials each, as in a season of baseball."""
+    rng = np.random.default_rng(6)
+    trials = rng.integers(1, 700, groups)
+    successes = rng.binomial(trials, 1 / (1 + np.exp(-rng.normal(-1, 0.11, groups))))
+    return jaxfit.models.hierarchical_binomial(successes, trials, parametrization=form)
 
 
-HIERARCHIES: dict[str, Callable[[], Problem]] = {
-    "efron_morris": lambda: bundled("efron_morris"),
-    "eight_schools": lambda: bundled("eight_schools"),
-    "weak": lambda: normal_groups(0.1, [2] * 30),
-    "strong": lambda: normal_groups(2.0, [400] * 30),
-    "mixed": lambda: normal_groups(0.3, [1] * 15 + [1000] * 15),
-    "regression": regression,
-    "nested": nested,
-    "crossed": crossed,
-    "horseshoe": horseshoe,
-    "heavy_tailed": heavy_tailed,
+def mixture(points: int, form: Any = "auto") -> jaxfit.Posterior:
+    """The catalogue's mixture line, with a fifth of the points in the background."""
+    rng = np.random.default_rng(7)
+    x, y_err = rng.uniform(-2, 2, points), rng.uniform(0.1, 0.3, points)
+    y = rng.normal(np.where(rng.random(points) < 0.2, rng.normal(size=points), 0.1 + x), y_err)
+    return jaxfit.load("line_mixture", form).with_data(x=x, y=y, y_err=y_err)
+
+
+def homes(rows: int, counties: int, form: Any = "auto") -> jaxfit.Posterior:
+    """In the shape of the radon survey: counties of very different sizes, and two covariates."""
+    rng = np.random.default_rng(8)
+    size = rng.lognormal(0, 1.1, counties)
+    county = np.sort(np.r_[:counties, rng.choice(counties, rows - counties, p=size / size.sum())])
+    uranium, floor = rng.normal(0.6, 0.35, counties)[county], rng.binomial(1, 0.35, rows)
+    y = rng.normal(rng.normal(0.6, 0.45, counties)[county] + 0.8 * uranium - 0.6 * floor, 0.9)
+    covariates = {"floor": floor, "uranium": uranium}
+    return jaxfit.models.varying_intercepts(y, county, covariates, parametrization=form)
+
+
+def _built(problem: Callable[[], Problem]) -> Build:
+    return functools.partial(jaxfit.Posterior, *problem())
+
+
+HIERARCHIES: dict[str, Build] = {
+    **{name: functools.partial(jaxfit.load, name) for name in ("efron_morris", "eight_schools")},
+    "weak": functools.partial(simulated_groups, 0.1, [2] * 30),
+    "strong": functools.partial(simulated_groups, 2.0, [400] * 30),
+    "mixed": functools.partial(jaxfit.load, "mixed_groups"),
+    "crossed": functools.partial(jaxfit.load, "crossed_poisson"),
+    "horseshoe": functools.partial(jaxfit.load, "horseshoe"),
+    **{problem.__name__: _built(problem) for problem in (regression, nested, heavy_tailed)},
 }

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from jaxfit._jaxpr import hoist
 from jaxfit._xla import compiler_options
 
 T = TypeVar("T")
+_SMALL = 4096
 
 
 class _Signature:
@@ -40,30 +42,60 @@ def per_signature(fn: Callable[..., T]) -> Callable[..., T]:
     return functools.wraps(fn)(lambda *args: cached(_Signature(args)))
 
 
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.cache
 def pool(workers: int, purpose: str) -> ThreadPoolExecutor:
     """Threads that live as long as the process."""
     return ThreadPoolExecutor(workers, thread_name_prefix=f"jaxfit-{purpose}")
 
 
+def _joined(leaves: list[np.ndarray]) -> list[list[int]]:
+    """Which leaves share each buffer: the small ones of one type. A large one has its own."""
+    buffers: dict[Any, list[int]] = {}
+    for i, leaf in enumerate(leaves):
+        buffers.setdefault(leaf.dtype.kind if leaf.size <= _SMALL else i, []).append(i)
+    return list(buffers.values())
+
+
+def pack(tree: Any) -> list[np.ndarray]:
+    """A pytree as a few vectors. Passing an array costs a call as much as ten gradients do."""
+    leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
+    return [np.concatenate([leaves[i] for i in each], axis=None) for each in _joined(leaves)]
+
+
+def _unpack(example: Any, buffers: list[jax.Array]) -> Any:
+    leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, example))
+    parts = {}
+    for buffer, each in zip(buffers, _joined(leaves), strict=True):
+        start = 0
+        for i in each:
+            part = jax.lax.slice(buffer, [start], [start := start + leaves[i].size])
+            parts[i] = jax.lax.reshape(part, leaves[i].shape)
+    return structure.unflatten(parts[i] for i in range(len(leaves)))
+
+
+@functools.lru_cache(maxsize=2)
+def resident(target: Any) -> list[jax.Array]:
+    """A target, packed and on the device, for the many calls that warm-up makes with it."""
+    return jax.device_put(pack(target))
+
+
 @per_signature
 def _submit(fn: jax.tree_util.Partial, *args: Any) -> Future[Any]:
-    leaves, structure = jax.tree.flatten(args)
-    lowered = jax.jit(lambda *leaves: fn(*jax.tree.unflatten(structure, leaves))).lower(*leaves)
+    lowered = jax.jit(lambda *packed: fn(*map(_unpack, args, packed))).lower(*map(pack, args))
     return pool(2, "compile").submit(lowered.compile, compiler_options())
 
 
 def submit(fn: Callable[..., Any], *args: Any) -> Future[Any]:
     """Traces `fn` for arguments like `args`, once, and compiles it in the background.
 
-    The compiled function takes the arguments' leaves, so that a caller in a loop can flatten the
-    constant ones once.
+    The compiled function takes each argument as `pack` gives it.
     """
     return _submit(jax.tree_util.Partial(fn), *args)
-
-
-# Warm-up hands one target to several calls, and flattening it costs as much as they do.
-leaves_of = functools.lru_cache(maxsize=2)(jax.tree.leaves)
 
 
 @functools.lru_cache(maxsize=64)
@@ -93,13 +125,13 @@ class Rows:
 
     def __call__(self, target: Any, rows: np.ndarray) -> Any:
         """Maps over all axes of `rows` but the last, and returns NumPy arrays."""
-        run, leaves = self.compiled.result(), leaves_of(target)
+        run, packed = self.compiled.result(), resident(target)
         *axes, dim = rows.shape
         count = math.prod(axes)
-        padded = np.resize(rows, (max(1, math.ceil(count / self.batch)), self.batch, dim))
+        padded = np.resize(rows, (max(1, math.ceil(count / self.batch)), self.batch * dim))
 
         def assemble(*parts: jax.Array) -> np.ndarray:
             whole = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
             return whole[:count].reshape(*axes, *whole.shape[1:])
 
-        return jax.tree.map(assemble, *(run(*leaves, batch) for batch in padded))
+        return jax.tree.map(assemble, *(run(packed, [batch]) for batch in padded))

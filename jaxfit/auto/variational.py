@@ -26,9 +26,9 @@ def _with_weights(target: Target, weights: dict[str, Array]) -> Target:
     return replace(target, bijector=Compose(*parts))
 
 
-def fit_centering(target: Target, start: Array, seed: Array) -> Compose:
+def fit_centering(target: Target, given: tuple[Array, Array]) -> Compose:
     """The target's bijector, with the weights that maximise the evidence lower bound."""
-    shapes = dict(target.layout)
+    (start, seed), shapes = given, dict(target.layout)
     groups = [part.name for part in target.bijector.parts if isinstance(part, NonCentered)]
     initial = start, jnp.full(target.dim, -2.0), {name: jnp.zeros(shapes[name]) for name in groups}
     optimiser = optax.chain(

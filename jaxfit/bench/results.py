@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxfit._version import VERSIONS
-from jaxfit.sampling.placement import cores
+from jaxfit._compiled import cores
 
 if TYPE_CHECKING:
     import pandas as pd

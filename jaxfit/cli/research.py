@@ -43,7 +43,7 @@ def report(title: str, results: bench.Results) -> None:
     print_table(f"{title}: {lengths}", header[skip:], [row[skip:] for row in rows], text=2 - skip)
 
 
-def _write(
+def write(
     folder: Path, stem: str, results: bench.Results, figures: Mapping[str, "Figure"]
 ) -> None:
     results.save(folder / f"{stem}.json")
@@ -74,7 +74,7 @@ def _study(name: str, args: argparse.Namespace) -> "DataTree":
         for run in (run for run in results.runs if run["seed"] == args.seed):
             for problem in run["problems"]:
                 print(f"{run['sampler']}: {problem['reason']} {problem['advice']}".strip())
-        _write(draft, "study", results, _figures(fits))
+        write(draft, "study", results, _figures(fits))
     print(f"Wrote {folder.path}\n")
     return fits["auto"]
 
@@ -103,7 +103,7 @@ def explore(args: argparse.Namespace) -> int:
     with (folder := Folder(args.out, args.topic)).draft() as draft:
         results, figure = getattr(studies, args.topic)(**_options(args))
         report(args.topic, results)
-        _write(draft, args.topic, results, {args.topic: figure})
+        write(draft, args.topic, results, {args.topic: figure})
     print(f"Wrote {folder.path}")
     return 0
 
@@ -124,6 +124,6 @@ def benchmark(args: argparse.Namespace) -> int:
     path = args.out / "benchmark.json"
     results = bench.run(args.names or list(ENTRIES), samplers, path=path, **_options(args))
     report("Benchmark", results)
-    _write(args.out, "benchmark", results, {"benchmark": plots.benchmark(results)})
+    write(args.out, "benchmark", results, {"benchmark": plots.benchmark(results)})
     print(f"Wrote {args.out}")
     return 0

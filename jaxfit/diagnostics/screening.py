@@ -44,10 +44,20 @@ def _suspicion(draws: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(suspicion + flat.sum(0)), suspicion, np.inf)
 
 
+def _end_to_end(draws: np.ndarray, superchains: int) -> np.ndarray:
+    """Each superchain as one long chain."""
+    if not 0 < superchains < len(draws):
+        return draws
+    step, size = max(1, len(draws) * draws.shape[1] // (superchains * _MOST_DRAWS)), draws.shape[2]
+    chains = draws[: len(draws) // superchains * superchains, ::step]
+    return np.stack([chains[k::superchains].reshape(-1, size) for k in range(superchains)])
+
+
 def screen(fit: "DataTree") -> Diagnosis:
     """A quick `diagnose`. It never fails a run that `diagnose` passes."""
     found = parameters(fit)
-    scores = [_suspicion(parameter.draws) for parameter in found]
+    superchains = int(fit.attrs.get("superchains", 0))
+    scores = [_suspicion(_end_to_end(parameter.draws, superchains)) for parameter in found]
     ranked = np.argsort(-np.concatenate(scores), kind="stable")[:_MOST_SUSPECTS]
     starts = np.cumsum([0, *map(len, scores)])
     examined = []

@@ -33,6 +33,7 @@ def sample(
     max_depth: int = 10,
     metric: str = "auto",
     chain_method: str = "auto",
+    kernel: str = "nuts",
     max_modes: int = CHARTS,
     progress: bool | None = None,
 ) -> "DataTree":
@@ -56,6 +57,7 @@ def sample(
             in `auto` coordinates, and "diag" in others.
         chain_method: "sequential", "vectorized", or "parallel": over devices, or over cores when
             there is one CPU device. "auto" uses every core, or every accelerator.
+        kernel: "nuts", or "chees" for ChEES-HMC, which suits many chains on an accelerator.
         max_modes: For a model with a `guess`, such as a robust line: the most modes to jump
             between. 0 turns the search off.
         progress: Whether to show a bar. By default, only on a terminal or in a notebook.
@@ -68,7 +70,7 @@ def sample(
         SamplingNote: If the posterior has several modes, or piles up against a bound.
     """
     options = Options(
-        chains, warmup, draws, target_accept, max_depth, metric, chain_method, max_modes
+        chains, warmup, draws, target_accept, max_depth, metric, chain_method, max_modes, kernel
     )
     run = Run(post, options, seed, init)
     kept = Draws(post, options.chains, draws)

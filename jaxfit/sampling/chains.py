@@ -1,14 +1,13 @@
 """A set of chains, run in blocks: the host's side of warm-up and sampling."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfit._compiled import Rows
-from jaxfit.sampling.kernel import STATS, Settings, State
-from jaxfit.sampling.placement import place
+from jaxfit.sampling.kernel import STATS, Kernel, Settings, State
+from jaxfit.sampling.placement import Hosts, Local, place
 from jaxfit.target import Target
 
 _BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait.
@@ -55,14 +54,18 @@ class Chains:
         self.target, self.settings, self.keys = target, settings, keys
         self.report: Callable[[int, int], None] = lambda iterations, divergences: None
         self.gradients, self.restarts, self.thin = 0, 0, 1
-        self._pace = 32  # Iterations that are known to fit in a block.
+        self._pace = 32 if target.width < 10_000 else 1  # Iterations that should fit in a block.
         zeros, flat = np.zeros(len(keys)), np.zeros((len(keys), target.dim))
         self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))
-        self.placement = place(method, max_depth, self._shared(1, 1), keys, self.state)
+        self.method = method
+        self.placement = self.place(Kernel("nuts", max_depth))
         self.evaluate = Rows(Target.value_and_grad, target, width=target.width, most=128)
 
-    def _shared(self, length: int, thin: int) -> tuple[Any, ...]:
-        return self.target, self.settings, np.array([length, thin])
+    def _arguments(self, length: int, thin: int) -> tuple[Target, Any, Any]:
+        return self.target, (self.settings, np.array([length, thin])), (self.keys, self.state)
+
+    def place(self, kernel: Kernel) -> Local | Hosts:
+        return place(self.method, kernel, *self._arguments(1, 1))
 
     def configure(self, **changes: Any) -> None:
         self.settings = self.settings._replace(**changes)
@@ -87,23 +90,23 @@ class Chains:
         done = 0
         while done < rows:
             length = min(rows - done, self.placement.rows, max(1, self._pace // thin))
-            start = time.perf_counter()
-            self._block(done, length, thin, sink)
-            rate = length * thin / (time.perf_counter() - start)
+            rate = length * thin / self._block(done, length, thin, sink)
             self._pace = max(1, int(rate * _BLOCK_SECONDS))
             done += length
 
-    def _block(self, done: int, length: int, thin: int, sink: Sink) -> None:
+    def _block(self, done: int, length: int, thin: int, sink: Sink) -> float:
+        """Returns the seconds that it took."""
         totals = np.zeros((len(self.keys), len(STATS)))
 
         def receive(chains: slice, block: np.ndarray) -> None:
-            sink(chains, done, block[:, :length])
-            totals[chains] = block[:, :length, -len(STATS) :].sum(1)
+            sink(chains, done, block)
+            totals[chains] = block[..., -len(STATS) :].sum(1)
 
-        self.state = self.placement(self._shared(length, thin), self.keys, self.state, receive)
+        self.state, seconds = self.placement(*self._arguments(length, thin), receive)
         total = dict(zip(STATS, totals.sum(0), strict=True))
         self.gradients += int(total["n_steps"])
         self.report(length * thin, int(total["diverging"]))
+        return seconds
 
     def skip(self, length: int) -> None:
         """Runs `length` iterations and keeps none."""

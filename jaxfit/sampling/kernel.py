@@ -32,6 +32,13 @@ STATS: dict[str, type] = {
 }
 
 
+class Kernel(NamedTuple):
+    """What is compiled in."""
+
+    name: str  # "nuts", or "chees" for HMC with jittered lengths.
+    max_depth: int
+
+
 class Settings(NamedTuple):
     """What stays fixed through a window. All of it is traced."""
 
@@ -42,6 +49,7 @@ class Settings(NamedTuple):
     adapt: Any  # Whether the step size adapts...
     target_accept: Any  # ...and to what mean acceptance rate.
     slack: Any  # Further doublings that every third transition may make.
+    steps: Any = 1.0  # The longest trajectory under "chees".
     atlas: Atlas | None = None  # For a model that may have several modes.
 
 
@@ -142,8 +150,8 @@ def advance(
     key: Array,
     state: State,
     *,
+    kernel: Kernel,
     rows: int,
-    max_depth: int,
 ) -> tuple[State, Array]:
     """Runs `length * thin` transitions, where `counts = (length, thin)`.
 
@@ -151,11 +159,11 @@ def advance(
     and then `STATS`, with `n_steps` and `diverging` summed over the `thin` transitions.
     """
     from blackjax.adaptation.step_size import dual_averaging_adaptation
-    from blackjax.mcmc import hmc, nuts
+    from blackjax.mcmc import dynamic_hmc, hmc, nuts
 
     value_and_grad = hoist(target.value_and_grad, state.position)
     _, adapt_step, _ = dual_averaging_adaptation(settings.target_accept)
-    unit_mass = jnp.ones(target.dim)
+    unit_mass, max_depth = jnp.ones(target.dim), kernel.max_depth
 
     def transition(_: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, previous = carry
@@ -165,10 +173,15 @@ def advance(
         nuts_key = jax.random.fold_in(rng.key(key), state.iteration)
 
         def local(start: Any, metric: Metric) -> tuple[Any, Any]:
-            kernel = nuts.build_kernel(lambda *_: _leapfrog(value_and_grad, metric, kick, drift))
-            cap = settings.depth + settings.slack * (state.iteration % 3 == 0)
-            depth = _Depth(max_depth, jnp.minimum(cap, max_depth))
-            return kernel(nuts_key, start, target.logdensity, 1.0, unit_mass, depth)
+            leapfrog = _leapfrog(value_and_grad, metric, kick, drift)
+            if kernel.name == "nuts":
+                cap = settings.depth + settings.slack * (state.iteration % 3 == 0)
+                build, length = nuts.build_kernel, _Depth(max_depth, jnp.minimum(cap, max_depth))
+            else:
+                jitter = dynamic_hmc.halton_sequence(state.iteration % 1023)
+                build, length = hmc.build_kernel, jnp.ceil(jitter * settings.steps).astype(int)
+            step = build(lambda *_: leapfrog)
+            return step(nuts_key, start, target.logdensity, 1.0, unit_mass, length)
 
         here = hmc.HMCState(state.position, state.logdensity, state.gradient)
         if (atlas := settings.atlas) is None:
@@ -181,7 +194,8 @@ def advance(
         step = jax.lax.cond(
             settings.adapt, adapt_step, lambda step, _: step, state.step, info.acceptance_rate
         )
-        depth = info.num_trajectory_expansions
+        depth = getattr(info, "num_trajectory_expansions", 0)
+        ended = getattr(info, "is_turning", True) | info.is_divergent
         before = dict(zip(STATS, previous, strict=True))
         stats = {
             "lp": new.logdensity,
@@ -191,7 +205,7 @@ def advance(
             "n_steps": before["n_steps"] + info.num_integration_steps + jumps,
             "tree_depth": depth,
             "diverging": before["diverging"] + info.is_divergent,
-            "reached_max_treedepth": (depth == max_depth) & ~info.is_turning & ~info.is_divergent,
+            "reached_max_treedepth": (depth == max_depth) & ~ended,
             "mode": mode,
         }
         state = State(new.position, new.logdensity, new.logdensity_grad, step, state.iteration + 1)

@@ -45,6 +45,10 @@ class Metric(NamedTuple):
         """L p, for a momentum with a standard normal distribution."""
         return self.scale * self._stretched(momentum)
 
+    def whiten(self, x: Array) -> Array:
+        """The inverse of `velocity`."""
+        return self._replace(stretch=1 / self.stretch)._stretched(x / self.scale)
+
     def force(self, gradient: Array) -> Array:
         """L' g: a gradient, in the momentum's coordinates."""
         return self._stretched(self.scale * gradient)

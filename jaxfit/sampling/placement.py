@@ -1,7 +1,8 @@
-"""Where chains run: one at a time on threads, or vectorised on each device."""
+"""Where chains run: on threads, vectorised on each device, and over several processes."""
 
 import functools
-import os
+import time
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,103 +11,137 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfit._compiled import leaves_of, pool, submit
+from jaxfit._compiled import cores, pack, pool, resident, submit
 from jaxfit._xla import as_one_kernel, fits_one_kernel
-from jaxfit.sampling.kernel import Settings, State, advance
+from jaxfit.sampling.kernel import Kernel, Settings, State, advance
 from jaxfit.target import Target
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
+_FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bundles of the second.
 
 # Takes a slice of the chains and their block, with axes (chain, row, column).
 Sink = Callable[[slice, np.ndarray], None]
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+Own = tuple[Any, State]  # The chains' keys and states.
 
 
 @functools.cache
-def _one_chain(rows: int, max_depth: int) -> Callable[..., Any]:
-    def run(target: Target, settings: Settings, counts: Array, key: Array, state: State) -> Any:
-        block: Callable[..., Any] = functools.partial(advance, rows=rows, max_depth=max_depth)
+def _in_turn(kernel: Kernel, rows: int) -> Callable[..., Any]:
+    def run(target: Target, shared: tuple[Settings, Array], own: Own) -> Any:
+        block: Callable[..., Any] = functools.partial(advance, kernel=kernel, rows=rows)
         if fits_one_kernel(target):
             block = as_one_kernel(block)
-        return block(target, settings, counts, key, state)
+        if len(own[0]) > 1:
+            return jax.lax.map(lambda one: block(target, *shared, *one), own)
+        result = block(target, *shared, *jax.tree.map(lambda x: x[0], own))
+        return jax.tree.map(lambda x: x[None], result)
 
     return run
 
 
 @functools.cache
-def _all_chains(rows: int, max_depth: int, devices: int) -> Callable[..., Any]:
-    block = functools.partial(advance, rows=rows, max_depth=max_depth)
-    vectorized = jax.vmap(block, in_axes=(None, None, None, 0, 0))
+def _together(kernel: Kernel, rows: int, devices: int) -> Callable[..., Any]:
+    def run(target: Target, shared: tuple[Settings, Array], own: Own) -> Any:
+        return jax.vmap(functools.partial(advance, target, *shared, kernel=kernel, rows=rows))(*own)
+
     if devices == 1:
-        return vectorized
-    shared, split = PartitionSpec(), PartitionSpec("chain")
+        return run
     return jax.shard_map(
-        vectorized,
+        run,
         mesh=Mesh(jax.local_devices()[:devices], ["chain"]),
-        in_specs=(shared, shared, shared, split, split),
-        out_specs=split,
+        in_specs=(PartitionSpec(), PartitionSpec(), PartitionSpec("chain")),
+        out_specs=PartitionSpec("chain"),
         check_vma=False,
     )
 
 
-class Threads:
-    """Calls one compiled chain from a pool of threads, so that no chain waits for another.
+def _take(own: Any, start: int, size: int) -> Any:
+    """`size` chains. Spare places repeat the last chain, and are discarded."""
+    return jax.tree.map(lambda x: x.take(range(start, start + size), 0, mode="clip"), own)
+
+
+class Local:
+    """Runs a block of every chain in this process.
+
+    On a CPU, threads call one compiled chain, so that no chain waits for another's trajectory.
+    Elsewhere one call runs them all, under `vmap` on each device.
 
     Args:
-        shared: Examples of the arguments of `advance` that all chains share.
+        shared: Examples of the settings and the counts that `advance` takes.
     """
 
-    def __init__(self, workers: int, max_depth: int, shared: Any, keys: Any, state: State) -> None:
-        self.name = "parallel" if workers > 1 else "sequential"
-        self.workers = workers
-        self.rows = int(np.clip(2**17 // state.position.shape[1], 4, 4096))
-        first = jax.tree.map(lambda x: x[0], (keys, state))
-        self.compiled = submit(_one_chain(self.rows, max_depth), *shared, *first)
+    def __init__(self, method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> None:
+        count, devices = len(own[0]), jax.local_device_count()
+        over_cores = method == "auto" or (method == "parallel" and devices == 1)
+        if method == "sequential" or (over_cores and jax.default_backend() == "cpu"):
+            self.size = 1 if count <= _FEW_CHAINS else _BUNDLE
+            self.workers = 1 if method == "sequential" else min(cores(), count)
+            self.name = "parallel" if self.workers > 1 else "sequential"
+            self.rows = int(np.clip(2**17 // target.dim, 4 * self.size, 4096)) // self.size
+            run = _in_turn(kernel, self.rows)
+        else:
+            devices = 1 if method == "vectorized" else min(devices, count)
+            self.size, self.workers = -(-count // devices) * devices, 1
+            self.name = "parallel" if devices > 1 else "vectorized"
+            self.rows = int(np.clip(2**21 // (count * target.dim), 4, 256))
+            run = _together(kernel, self.rows, devices)
+        self.compiled = submit(run, target, shared, _take(own, 0, self.size))
 
-    def __call__(self, shared: Any, keys: Any, state: State, sink: Sink) -> State:
-        run, constants = self.compiled.result(), leaves_of(shared[0]) + jax.tree.leaves(shared[1:])
-        leaves, structure = jax.tree.flatten(state)
+    def __call__(self, target: Target, shared: Any, own: Own, sink: Sink) -> tuple[State, float]:
+        """Returns the new states, and the seconds that the block took."""
+        run, count, begin = self.compiled.result(), len(own[0]), time.perf_counter()
+        constants = resident(target), pack(shared)
 
-        def chain(i: int) -> list[np.ndarray]:
-            new, block = run(*constants, keys[i], *(leaf[i, ...] for leaf in leaves))
-            sink(slice(i, i + 1), np.asarray(block)[None])
-            return [np.asarray(leaf) for leaf in jax.tree.leaves(new)]
+        def bundle(start: int) -> list[np.ndarray]:
+            stop, out = min(start + self.size, count), run(*constants, pack(_take(own, start, self.size)))
+            *state, block = (np.asarray(leaf)[: stop - start] for leaf in jax.tree.leaves(out))
+            sink(slice(start, stop), block[:, : shared[1][0]])
+            return state
 
-        results = pool(self.workers, "chains").map(chain, range(len(keys)))
-        return jax.tree.unflatten(structure, map(np.array, zip(*results, strict=True)))
-
-
-class Devices:
-    """Vectorises the chains on each device. Spare places repeat a chain, and are discarded."""
-
-    def __init__(self, devices: int, max_depth: int, shared: Any, keys: Any, state: State) -> None:
-        self.name = "parallel" if devices > 1 else "vectorized"
-        self.places = np.resize(np.arange(len(keys)), -(-len(keys) // devices) * devices)
-        self.rows = int(np.clip(2**23 // state.position.size, 4, 256))
-        self.compiled = submit(
-            _all_chains(self.rows, max_depth, devices), *shared, *self._pad(keys, state)
-        )
-
-    def _pad(self, keys: Any, state: State) -> Any:
-        return jax.tree.map(lambda x: x[self.places], (keys, state))
-
-    def __call__(self, shared: Any, keys: Any, state: State, sink: Sink) -> State:
-        out = self.compiled.result()(*jax.tree.leaves((shared, self._pad(keys, state))))
-        state, block = jax.tree.map(lambda x: np.asarray(x)[: len(keys)], out)
-        sink(slice(None), block)
-        return state
+        parts = zip(*pool(self.workers, "chains").map(bundle, range(0, count, self.size)), strict=True)
+        state = jax.tree.unflatten(jax.tree.structure(own[1]), map(np.concatenate, parts))
+        return state, time.perf_counter() - begin
 
 
-def place(method: str, max_depth: int, shared: Any, keys: Any, state: State) -> Threads | Devices:
-    """The arrangement that `chain_method` asks for."""
-    on_cpu, devices = jax.default_backend() == "cpu", jax.local_device_count()
-    if method == "sequential":
-        return Threads(1, max_depth, shared, keys, state)
-    if on_cpu and (method == "auto" or (method == "parallel" and devices == 1)):
-        return Threads(min(cores(), len(keys)), max_depth, shared, keys, state)
-    used = 1 if method == "vectorized" else min(devices, len(keys))
-    return Devices(used, max_depth, shared, keys, state)
+class Hosts:
+    """Deals the chains out to the processes of `jax.distributed`, and shares every block.
+
+    Each process then holds all draws, and makes the same decisions in warm-up.
+    """
+
+    def __init__(self, method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> None:
+        self.size = -(-len(own[0]) // jax.process_count())
+        self.local = Local(method, kernel, target, shared, _take(own, 0, self.size))
+        self.name, self.rows, self.compiled = self.local.name, self.local.rows, self.local.compiled
+        self._require_agreement(target, shared, own)
+
+    def _gather(self, values: Any) -> Any:
+        from jax.experimental.multihost_utils import process_allgather
+
+        try:
+            return process_allgather(values, tiled=True)
+        except (ValueError, jax.errors.JaxRuntimeError) as error:
+            raise RuntimeError(f"Another process was lost while sampling: {error}") from error
+
+    def _require_agreement(self, *values: Any) -> None:
+        digest = zlib.crc32(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(values)))
+        if np.ptp(self._gather(np.array([digest], np.uint32))):
+            raise RuntimeError(
+                "The processes disagree. Each must call sample with the same posterior, seed and "
+                "options, on the same kind of machine."
+            )
+
+    def __call__(self, target: Target, shared: Any, own: Own, sink: Sink) -> tuple[State, float]:
+        self._require_agreement(target.bijector, shared, own)
+        mine, length = _take(own, jax.process_index() * self.size, self.size), int(shared[1][0])
+        blocks: dict[int, np.ndarray] = {}
+        state, seconds = self.local(target, shared, mine, lambda s, b: blocks.update({s.start: b}))
+        # Each shape compiles a gather of its own, so the lengths are rounded up.
+        rows = range(4 ** (length.bit_length() // 2 + length.bit_length() % 2))
+        block = np.concatenate([blocks[i] for i in sorted(blocks)]).take(rows, 1, mode="clip")
+        state, block, seconds = self._gather((state, block, np.array([seconds])))
+        sink(slice(None), block[: len(own[0]), :length])
+        return _take(state, 0, len(own[0])), float(np.max(seconds))
+
+
+def place(method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> Local | Hosts:
+    return (Hosts if jax.process_count() > 1 else Local)(method, kernel, target, shared, own)

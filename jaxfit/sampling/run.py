@@ -12,12 +12,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxfit import _inputs
-from jaxfit._compiled import Rows, submit
+from jaxfit._compiled import Rows, pack, submit
 from jaxfit._version import VERSIONS
 from jaxfit.auto.variational import fit_centering
 from jaxfit.bijectors import Compose, NonCentered
 from jaxfit.posterior import Learned, Posterior, freeze
-from jaxfit.sampling import rng, search, starts, trajectory, warmup
+from jaxfit.sampling import chees, rng, search, starts, trajectory, warmup
 from jaxfit.sampling.atlas import CHARTS, Atlas
 from jaxfit.sampling.chains import Chains
 from jaxfit.sampling.kernel import Settings
@@ -46,6 +46,7 @@ class Options:
     metric: str
     chain_method: str
     max_modes: int
+    kernel: str = "nuts"
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -57,6 +58,10 @@ class Options:
         )
         _inputs.choice("metric", self.metric, ["auto", "diag", "dense", "low_rank"])
         _inputs.choice("chain_method", self.chain_method, METHODS)
+        _inputs.choice("kernel", self.kernel, ["nuts", "chees"])
+        if self.kernel == "chees":
+            _inputs.count('Under "chees", chains', self.chains, chees.MIN_CHAINS)
+            _inputs.count('Under "chees", warmup', self.warmup, chees.MIN_WARMUP)
         accept = self.target_accept
         if accept is not None and not (isinstance(accept, numbers.Real) and 0 < accept < 1):
             raise ValueError(f"target_accept must lie strictly between 0 and 1, not {accept!r}.")
@@ -102,7 +107,7 @@ class Run:
             atlas=Atlas.unused(self._unit_metric()) if self.searches else None,
         )
         self.chains = Chains(post.target, settings, keys, options.chain_method, options.max_depth)
-        self.refit, self.variational = None, None
+        self.refit, self.variational, self.chees = None, None, None
         jobs = [self.chains.placement.compiled, self.chains.evaluate.compiled]
         if self.searches:
             self.search = search.Search(post.target, self.chains.evaluate)
@@ -116,8 +121,12 @@ class Run:
             self.rescue = Rescuer(self.chains, there_and_back, self._start)
             jobs.append(there_and_back.compiled)
         if post.learned is None and post.parametrization == "partial":
-            self.variational = submit(fit_centering, post.target, np.empty(post.dim), keys[0])
+            self.variational = submit(fit_centering, post.target, (np.empty(post.dim), keys[0]))
             jobs.append(self.variational)
+        if options.kernel == "chees":
+            accept = options.target_accept or warmup.TARGET_ACCEPT
+            self.chees = chees.Chees(self.chains, options.warmup, options.max_depth, float(accept))
+            jobs += [self.chees.compiled, self.chees.placement.compiled]
         return jobs
 
     def warm_up(self) -> Posterior:
@@ -132,12 +141,16 @@ class Run:
         # Idle BLAS threads spin, and would take the cores from the chains. Early windows may
         # overflow, and the fits discard what is not finite.
         with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            length = options.warmup - (self.chees.iterations if self.chees else 0)
             if self.searches and self._find_modes():
+                self.chees = None  # It has one metric, where an atlas has one for each chart.
                 warmup.charted(chains, options.warmup, goal if self.tuned else None, self.rng)
             elif self.tuned:
-                warmup.tuned(chains, options.warmup, goal, options.metric, self.rescue, self.refit)
+                warmup.tuned(chains, length, goal, options.metric, self.rescue, self.refit)
             else:
-                warmup.standard(chains, options.warmup, options.metric, self.rescue)
+                warmup.standard(chains, length, options.metric, self.rescue)
+        if self.chees:
+            self.chees()
         chains.step_size = chains.step_size
         chains.configure(adapt=False)
         if self.refit:
@@ -159,6 +172,9 @@ class Run:
             "seed": str(self.seed),
             "target_accept": self.target_accept,
             "chain_method": self.chains.placement.name,
+            "kernel": "chees" if self.chees else "nuts",
+            "processes": jax.process_count(),
+            "superchains": starts.superchains(self.options.chains) if self.init is None else 0,
             "metric_rank": int(settings.metric.rank),
             "depth_cap": int(settings.depth),
             "integrator": "harmonic" if settings.harmonic else "leapfrog",
@@ -196,8 +212,8 @@ class Run:
     def _learn_centering(self, fit: Callable[..., Compose]) -> None:
         self._start(self.init)
         seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
-        arguments = self.post.target, self.chains.state.position[0], seed
-        bijector = jax.device_get(fit(*jax.tree.leaves(arguments)))
+        given = self.chains.state.position[0].astype(float), seed
+        bijector = jax.device_get(fit(pack(self.post.target), pack(given)))
         learned = {
             part.name: Learned(np.asarray(part.centering), np.full_like(part.centering, np.nan))
             for part in bijector.parts

@@ -17,6 +17,15 @@ _RADII = (2.0, *[2.0, 0.5, 0.1, 2.0, 8.0] * 20)
 Init = np.ndarray | list[dict[str, np.ndarray]] | None
 
 
+def superchains(chains: int) -> int:
+    """How many starting points many chains share, for nested R-hat. Chain i has number i mod this."""
+    return 8 if chains >= 64 else 0
+
+
+def _sources(chains: int) -> np.ndarray:
+    return np.arange(chains) % (superchains(chains) or chains)
+
+
 def read_init(post: Posterior, init: Any, chains: int) -> Init:
     """Checks a user's starting points, and gives each chain its own."""
     if init is None:
@@ -68,7 +77,8 @@ def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator)
         logdensity[waiting], gradient[waiting] = chains.evaluate(chains.target, x)
         waiting = np.flatnonzero(~(np.isfinite(logdensity) & np.isfinite(gradient).all(1)))
         if not len(waiting):
-            return chains.move(position, logdensity, gradient)
+            source = _sources(len(position)) if init is None else slice(None)
+            return chains.move(position[source], logdensity[source], gradient[source])
     where = "at init" if init is not None else f"at any of {len(_RADII)} random starting points"
     raise ValueError(
         f"The log-density or its gradient is not finite {where}. Look at the terms in "
@@ -81,7 +91,7 @@ def disperse(chains: Chains, atlas: Atlas, rng: np.random.Generator) -> None:
     count, dim = chains.state.position.shape
     chart = np.arange(count) % np.count_nonzero(atlas.weight)
     offset = np.einsum("cij,cj->ci", atlas.root[chart], rng.uniform(-3, 3, (count, dim)))
-    x = atlas.mean[chart] + offset
+    x = (atlas.mean[chart] + offset)[_sources(count)]
     logdensity, gradient = chains.evaluate(chains.target, x)
     if np.isfinite(logdensity).all() and np.isfinite(gradient).all():
         chains.move(x, logdensity, gradient)

@@ -1,0 +1,1 @@
+"""jaxfit against nutpie, NumPyro, Stan and BlackJAX by hand. They need the `bench` extra."""
