@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: study test lint bench
+.PHONY: study test lint notebooks bench
 
 study: $(VENV)/.runtime
 	$(BIN)/jaxfit study line_normal line_student_t line_mixture efron_morris
@@ -15,9 +15,17 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+notebooks: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --inplace --NbClientApp.timeout=600 notebooks/*.ipynb
+
 bench: $(VENV)/.runtime
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.peers.startup
 	$(BIN)/python -m benchmarks.gradient_cost
 	$(BIN)/python -m benchmarks.auto
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.calibration
 
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

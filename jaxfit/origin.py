@@ -15,7 +15,7 @@ from jaxfit.diagnostics.variables import parameters
 from jaxfit.models import hierarchical, lines, regression
 from jaxfit.posterior import Posterior
 from jaxfit.priors import Prior
-from jaxfit.sampling.result import SAMPLED, record_types
+from jaxfit.sampling.result import SAMPLED, record_types, split_data
 from jaxfit.target import Target
 
 if TYPE_CHECKING:
@@ -30,6 +30,11 @@ _FAMILIES = (
 _BLOCK = 2**22  # Numbers.
 
 
+def recorded_data(fit: "DataTree") -> dict[Any, Any]:
+    groups = [fit[g].dataset for g in ("observed_data", "constant_data") if g in fit.children]
+    return {name: array.values for group in groups for name, array in group.data_vars.items()}
+
+
 def _rebuild(fit: "DataTree") -> Posterior | None:
     """A bundled model's posterior, from what its fit records."""
     name, form = fit.attrs.get("model"), fit.attrs.get("parametrization")
@@ -38,8 +43,7 @@ def _rebuild(fit: "DataTree") -> Posterior | None:
         model = load(name, "centered").model
     if model is None:
         return None
-    groups = [fit[g].dataset for g in ("observed_data", "constant_data") if g in fit.children]
-    data: dict[Any, Any] = {k: v.values for group in groups for k, v in group.data_vars.items()}
+    data = recorded_data(fit)
     if "priors" in fit.attrs:
         written = json.loads(fit.attrs["priors"])
         data["priors"] = {n: Prior(p[0], np.array(p[1:])) for n, p in written.items()}
@@ -48,19 +52,22 @@ def _rebuild(fit: "DataTree") -> Posterior | None:
     return Posterior(model, data or None, str(form) if known else "auto", coords=coords)
 
 
-def find_posterior(fit: "DataTree") -> Posterior | None:
-    """The one that was sampled, if it is still in this process, or else a bundled model's."""
+def find_posterior(fit: "DataTree", post: Posterior | None = None) -> Posterior | None:
+    """`post`, or the one that was sampled if it is still in this process, or a bundled model's."""
     parameters(fit)
-    return SAMPLED.get(fit.attrs.get("posterior_id", "")) or (
-        _rebuild(fit) if fit.attrs.get("bundled") else None
-    )
+    if post is None:
+        sampled = SAMPLED.get(fit.attrs.get("posterior_id", ""))
+        return sampled or (_rebuild(fit) if fit.attrs.get("bundled") else None)
+    recorded = recorded_data(fit)
+    for name, values in split_data(post.data)[0].items():
+        if not np.array_equal(values, recorded.get(name, values)):
+            raise ValueError(f"The fit is not of this posterior: their {name!r} differ.")
+    return post
 
 
 def posterior_of(fit: "DataTree", post: Posterior | None = None) -> Posterior:
-    if (post := post or find_posterior(fit)) is None:
-        raise ValueError(
-            "This needs the fit's model, which a file cannot hold. Pass its Posterior."
-        )
+    if (post := find_posterior(fit, post)) is None:
+        raise ValueError("This needs the fit's model, which no file can hold. Pass its Posterior.")
     return post
 
 

@@ -63,7 +63,7 @@ class Prior(NamedTuple):
         return [self.family, *np.asarray(self.args).tolist()]
 
 
-def _read(name: str, written: Any, natural: Range) -> Prior:
+def _read(name: str, written: Any, natural: Range, default: Any) -> Prior:
     if not (isinstance(written, tuple | list) and written and isinstance(written[0], str)):
         raise ValueError(
             f'The prior of {name} must be a family and its numbers, such as ("normal", 0, 1), '
@@ -74,6 +74,8 @@ def _read(name: str, written: Any, natural: Range) -> Prior:
     prior = Prior(written[0], _inputs.array(f"The prior of {name}", written[1:]).astype(float))
     if prior.args.shape[:1] != (len(arguments.split()),):
         raise ValueError(f"The prior of {name} must be given as {prior.family}({arguments}).")
+    if prior.args.ndim > 1 and (prior.args.shape[1:] != np.shape(default[-1]) or prior.family == "uniform"):
+        raise ValueError(f"The prior of {name} takes single numbers here.")
     for argument, value in zip(arguments.split(", "), prior.args, strict=True):
         signed = argument in {"loc", "low", "high"}
         rule = "must be finite" if signed else "must be positive"
@@ -93,7 +95,7 @@ def read(
         raise ValueError(f"priors must be a dict by parameter, not {given!r}.")
     for name in given or ():
         _inputs.choice("parameter in priors:", name, defaults)
-    return {n: _read(n, p, ranges.get(n, REAL)) for n, p in {**defaults, **(given or {})}.items()}
+    return {n: _read(n, p, ranges.get(n, REAL), defaults[n]) for n, p in {**defaults, **(given or {})}.items()}
 
 
 def log_prior(p: Values, data: Any) -> Array:

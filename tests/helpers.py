@@ -13,6 +13,25 @@ import jaxfit
 # Thousands of seeded comparisons would pass at this many Monte Carlo standard errors.
 Z = 4.5
 
+# Means and standard deviations by quadrature.
+LINES = {
+    "line_normal": {"theta": (0.64778, 0.02253), "alpha_p": (0.09786, 0.04118)},
+    "line_student_t": {
+        "theta": (0.77503, 0.03811),
+        "alpha_p": (0.03745, 0.08015),
+        "nu": (1.13868, 0.44932),
+    },
+    "line_mixture": {
+        "theta": (0.78792, 0.02885),
+        "alpha_p": (0.03818, 0.05609),
+        "q": (0.33207, 0.12792),
+        "bg_mean": (-0.40516, 0.41337),
+        "bg_sigma": (0.780, 0.541),
+    },
+}
+P_OUTLIER = [0.775, 0.084, 1, 0.06, 1, 0.124, 0.122, 0.161, 0.165, 0.069, 1]
+P_OUTLIER += [0.013, 0.012, 0.012, 0.047]
+
 load = functools.cache(jaxfit.load)
 
 
@@ -20,6 +39,7 @@ def quietly(post, *args, **options):
     """Samples a run that need not pass its verdict."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jaxfit.SamplingWarning)
+        warnings.simplefilter("ignore", jaxfit.SamplingNote)
         return jaxfit.sample(post, *args, **options)
 
 

@@ -14,7 +14,12 @@ from jaxfit.auto.groups import find_groups
 from jaxfit.densities import half_normal
 from tests.helpers import Z, assert_mean, assert_moments, draws, efficiency, load, quietly
 
-problem = functools.cache(lambda name: HIERARCHIES[name]())
+
+@functools.cache
+def problem(name):
+    post = HIERARCHIES[name]("centered")
+    return post.model, post.data
+
 
 
 def structure(model, data):
@@ -74,18 +79,6 @@ def test_a_prior_without_second_derivatives_has_no_groups():
     assert structure(model, None) == {}
 
 
-def normal_hierarchy_moments(data):
-    """The posterior mean and sd of sigma for `normal_groups`, with the rest integrated exactly."""
-    sigma = np.linspace(0, 8, 40_001)[1:] - 1e-4
-    weight = 1 / (sigma[:, None] ** 2 + data["se"] ** 2)
-    precision = weight.sum(1) + 1 / 25
-    misfit = weight @ data["mean"] ** 2 - (weight @ data["mean"]) ** 2 / precision
-    log_p = (np.log(weight).sum(1) - np.log(precision) - misfit - sigma**2 / 25) / 2
-    p = np.exp(log_p - log_p.max())
-    mean = np.average(sigma, weights=p)
-    return mean, np.sqrt(np.average((sigma - mean) ** 2, weights=p))
-
-
 @pytest.mark.parametrize(
     ("name", "low", "high"),
     [
@@ -95,11 +88,12 @@ def normal_hierarchy_moments(data):
     ],
 )
 def test_auto_beats_both_fixed_forms_and_shows_its_choice(name, low, high):
-    model, data = problem("weak")[0], problem(name)[1]
+    model, data = problem(name)
     fits = {form: quietly(Posterior(model, data, form)) for form in ("centered", "noncentered")}
     fit = jaxfit.sample(Posterior(model, data))
     assert efficiency(fit) > 3.5 * max(map(efficiency, fits.values()))
-    assert_moments(draws(fit, "sigma"), *normal_hierarchy_moments(data))
+    exact = jaxfit.reference(Posterior(model, data))["sigma"]
+    assert_moments(draws(fit, "sigma"), exact.mean, exact.sd)
     table = jaxfit.centering(fit)
     assert np.all((table["centering"] >= low) & (table["centering"] <= high))
     np.testing.assert_allclose(table["data_precision"], data["se"] ** -2, rtol=1e-6)

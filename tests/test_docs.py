@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -20,3 +22,15 @@ def test_the_examples_run_without_a_sampling_warning(page, tmp_path, monkeypatch
     names = {"__name__": "__main__"}
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), names)
     assert "jaxfit" in names
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_the_notebooks_run_and_are_stored_with_their_figures(path, tmp_path):
+    def outputs(notebook):
+        found = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        return sum("image/png" in o.get("data", {}) for o in found), [o for o in found if o.get("name") == "stderr"]
+
+    stored = nbformat.read(path, 4)
+    figures, _ = outputs(stored)
+    assert figures > 2
+    assert outputs(nbclient.execute(stored, cwd=tmp_path, timeout=600)) == (figures, [])

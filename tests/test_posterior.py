@@ -67,7 +67,7 @@ def test_lists_arrays_and_columns_give_one_posterior():
 def test_other_data_keeps_the_priors_and_may_change_the_size():
     post = load("eight_schools", "noncentered").with_data(effect=[1, 2, 3], se=[1, 1, 1])
     assert (post.dim, post.parametrization) == (5, "noncentered")
-    assert post.data["priors"]["sigma"] == 5
+    assert post.data["priors"]["sigma"].written() == ["half_cauchy", 5]
 
 
 def test_the_callers_arrays_are_copied():

@@ -117,7 +117,7 @@ def test_an_early_array_and_explicit_float32_still_use_every_core():
         import threading, jax.numpy as jnp
         jnp.ones(3)
         import jaxfit
-        from jaxfit.sampling.placement import cores
+        from jaxfit._compiled import cores
         fit = jaxfit.sample(jaxfit.load("eight_schools"))
         threads = sum(t.name.startswith("jaxfit-chains") for t in threading.enumerate())
         print(threads == min(4, cores()), fit["posterior"]["mu"].dtype, jaxfit.diagnose(fit).ok)

@@ -123,7 +123,7 @@ class Stan(External):
 
         def call(seed: int) -> Any:
             lengths = {"iter_warmup": settings.warmup, "iter_sampling": settings.draws}
-            fit = model.sample(data, settings.chains, cores(), seed=seed, show_progress=False, **lengths)
+            fit = model.sample(data, chains=settings.chains, parallel_chains=cores(), seed=seed, show_progress=False, **lengths)
             fit.draws()
             return fit
 

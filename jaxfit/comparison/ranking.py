@@ -63,7 +63,7 @@ def compare(
     refits = None if refits is None else _inputs.count("refits", refits, 0)
     names = sorted(fits, key=str)  # The caller's order must not matter.
     ok = {name: diagnose(fits[name]).ok for name in names}
-    posts = {name: (posteriors or {}).get(name) or find_posterior(fits[name]) for name in names}
+    posts = {name: find_posterior(fits[name], (posteriors or {}).get(name)) for name in names}
     blocks = {n: functools.partial(pointwise, fits[n], post=posts[n]) for n in names}
     if _require_same_data(fits, blocks) > _MOST_BOOTSTRAPPED and method == "bb-pseudo-bma":
         raise ValueError(f'{method} takes at most {_MOST_BOOTSTRAPPED:,} rows. Use "stacking".')

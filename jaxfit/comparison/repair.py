@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _MOST_REFITS = 100
 _MOST_WORK = 2e9  # Gradients, times the numbers that each one touches.
-_OVERLAP = 30  # Draws' worth. It leaves an error of about 0.2 at most.
-_LONGEST = {"warmup": 1000, "draws": 2000}
+_OVERLAP = 0.1  # The share of the draws that two rungs must have in common.
+_LONGEST = {"warmup": 1000, "draws": 5000}
 
 
 class _Rung(NamedTuple):
@@ -87,7 +87,7 @@ class Refitter:
 
         ends = min(np.median(below), above.min()) - 50, max(below.max(), above.max()) + 50
         root = brentq(lambda c: np.subtract(*shared(c)), *ends, maxiter=500)
-        if shared(root)[0] >= _OVERLAP:
+        if shared(root)[0] >= _OVERLAP * min(len(below), len(above)):
             return float(root)
         spread = np.sqrt([np.subtract(*np.quantile(r.terms, [0.9, 0.1])) for r in (low, high)])
         middle = self._refit(row, low.weight + gap * spread[1] / spread.sum())

@@ -24,7 +24,7 @@ from jaxfit.target import Target
 _MOST_POINTS, _MOST_OUTLIER_PROBABILITIES = 100_000, 200
 _REPLICATES, _PILOTS = 8, 6
 _MOST_NODES, _MOST_WORK = 2**19, 1.5e8  # For each replicate. Work is nodes times points.
-_BINS = 2**12
+_BATCH, _BINS = 2**14, 2**12
 _GOAL = 2e-4  # In probability.
 
 
@@ -103,7 +103,7 @@ def integrate(post: Posterior) -> dict[str, Marginal]:
         raise ValueError(f"A reference takes at most {_MOST_POINTS:,} points, not {points:,}.")
     gradient = Rows(Target.value_and_grad, target, width=target.width, most=128)
     compute = Rows(_evaluate, target, width=target.width, most=4096, vectorize=True)
-    unit, batch = Metric.identity(post.dim, 0), 2 ** int(np.clip(np.log2(2**24 / points), 10, 14))
+    unit, batch = Metric.identity(post.dim, 0), min(_BATCH, 2 ** int(np.log2(2**27 / points)))
 
     def weigh(cover: Atlas, sobol: Sobol) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
         x = _nodes(cover, sobol.random(batch))

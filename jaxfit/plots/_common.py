@@ -14,9 +14,9 @@ Fits: TypeAlias = "DataTree | Mapping[str, DataTree]"
 
 def panels(columns: int, rows: int = 1, size: Any = None, **shared: Any) -> tuple["Figure", Any]:
     """A figure and its axes, as a flat array."""
-    from matplotlib.figure import Figure
+    from jaxfit.plots._figure import Shown
 
-    figure = Figure(figsize=size or (1.2 + 4.2 * columns, 4.2), layout="constrained")
+    figure = Shown(figsize=size or (1.2 + 4.2 * columns, 4.2), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared).ravel()
 
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit
 
-from jaxfit.origin import posterior_mean
+from jaxfit.origin import posterior_mean, recorded_data
 from jaxfit.plots._common import panels, plain, some, values
+from jaxfit.posterior import Posterior
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,40 +17,41 @@ if TYPE_CHECKING:
 _MOST_LABELS = 40
 
 
-def line(fit: "DataTree", xlabel: str = "x", ylabel: str = "y") -> "Figure":
-    """The data with lines from the posterior and, for a mixture, each outlier probability."""
-    figure, (axes,) = panels(1, size=(7.5, 4.8))
-    alpha, beta, y = values(fit, "alpha"), values(fit, "beta"), values(fit, "y", "observed_data")
-    shown, known = some(len(y), 5000), fit["constant_data"].data_vars
-    x, x_err, y_err = (
-        known[k].values[shown] if k in known else None for k in ("x", "x_err", "y_err")
-    )
-    assert x is not None
-    y, few = y[shown], len(y) <= 300
+def line(source: "DataTree | Posterior", xlabel: str = "x", ylabel: str = "y") -> "Figure":
+    """The data. Of a fit, also lines from the posterior and a mixture's outlier probabilities."""
+    fit = None if isinstance(source, Posterior) else source
+    data = source.data if isinstance(source, Posterior) else recorded_data(source)
+    if not (isinstance(data, dict) and {"x", "y"} <= data.keys()):
+        raise ValueError("This plot needs a line's x and y.")
+    shown, few = some(len(data["y"]), 5000), len(data["y"]) <= 300
+    x, y, x_err, y_err = (data[k][shown] if k in data else None for k in ("x", "y", "x_err", "y_err"))
 
+    figure, (axes,) = panels(1, size=(7.5, 4.8))
     if few:
         axes.errorbar(x, y, y_err, x_err, fmt="none", color="0.5", linewidth=0.8)
     style: dict[str, Any] = {"s": 40 if few else 8, "edgecolors": "0.2", "zorder": 3}
     style["linewidths"] = 0.8 if few else 0.2
-    if "q" in fit["posterior"].data_vars:
+    if fit is not None and "q" in fit["posterior"].data_vars:
         probability = posterior_mean(fit, "p_outlier")[shown]
         points = axes.scatter(x, y, c=probability, cmap="Reds", vmin=0, vmax=1, **style)
         figure.colorbar(points, label="outlier probability")
     else:
         axes.scatter(x, y, color="white", **style)
-    ends, heights = np.array(axes.get_xlim()), axes.get_ylim()
-    lines = (alpha + np.outer(ends, beta))[:, some(len(alpha), 150)]
-    axes.plot(ends, lines, color="C0", alpha=0.1, linewidth=1, zorder=2 if few else 4)
-    axes.plot([], [], color="C0", alpha=0.5, label="lines from the posterior")
-    axes.set(xlim=ends, ylim=heights, xlabel=plain(xlabel), ylabel=plain(ylabel))
-    axes.set_title(plain(fit.attrs.get("model", "")))
-    axes.legend(loc="best" if few else "upper left")
+    ends = np.array(axes.get_xlim())
+    axes.set(xlim=ends, ylim=axes.get_ylim(), xlabel=plain(xlabel), ylabel=plain(ylabel))
+    if fit is not None:
+        alpha, beta = values(fit, "alpha"), values(fit, "beta")
+        lines = (alpha + np.outer(ends, beta))[:, some(len(alpha), 150)]
+        axes.plot(ends, lines, color="C0", alpha=0.1, linewidth=1, zorder=2 if few else 4)
+        axes.plot([], [], color="C0", alpha=0.5, label="lines from the posterior")
+        axes.set_title(plain(fit.attrs.get("model", "")))
+        axes.legend(loc="upper left")
     return figure
 
 
 def _unpooled(fit: "DataTree") -> tuple[np.ndarray, str]:
     """Each group's estimate from its own data alone, and what that is of."""
-    data = {k: v.values for g in ("observed_data", "constant_data") for k, v in fit[g].items()}
+    data = recorded_data(fit)
     if "successes" in data:
         return data["successes"] / np.where(data["trials"], data["trials"], np.nan), "rate"
     if "effect" in data:

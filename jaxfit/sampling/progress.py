@@ -18,7 +18,8 @@ def bar(
     Args:
         shown: None shows the bar only where someone is watching: a terminal or a notebook.
     """
-    if not (sys.stderr.isatty() or "ipykernel" in sys.modules if shown is None else shown):
+    notebook = "ipykernel" in sys.modules
+    if not (sys.stderr.isatty() or notebook if shown is None else shown):
         yield lambda iterations, divergences: None
         return
 
@@ -32,9 +33,9 @@ def bar(
         progress.TextColumn(counted and f"{{task.fields[count]}} {counted}"),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), redirect_stdout=False
-    ) as display:
+    # Rich's own display for notebooks needs ipywidgets. A plain line needs nothing.
+    console = Console(stderr=True, force_jupyter=False, force_terminal=notebook or None)
+    with progress.Progress(*columns, console=console, redirect_stdout=False) as display:
         task = display.add_task(label, total=total, count=0)
 
         def report(iterations: int, divergences: int) -> None:

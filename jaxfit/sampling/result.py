@@ -100,7 +100,7 @@ class Draws:
         self.complete[chains] = stop
 
 
-def _split_data(data: Any) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def split_data(data: Any) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """A model's data: its numeric leaves under names that netCDF accepts, and its priors."""
     named, priors = {}, {}
     for path, leaf in jax.tree.leaves_with_path(data, lambda x: isinstance(x, Prior)):
@@ -150,7 +150,7 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         group: dataset({name: x[:, :length] for name, x in arrays.items()}, **lead)
         for group, arrays in sampled.items()
     }
-    data, priors = _split_data(post.data)
+    data, priors = split_data(post.data)
     observed = {
         name: data.pop(name) for name in list(data) if name in (post.model.observed or data)
     }

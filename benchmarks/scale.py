@@ -1,0 +1,66 @@
+"""Time and memory against the data and the chains, and the time of each way in.
+
+    python -m benchmarks.scale [CASE ...]
+
+Each case runs in a process of its own, so that the peak memory is its own.
+"""
+
+import functools
+import resource
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxfit
+from benchmarks.targets import counts, homes, mixture
+from jaxfit.cli.output import print_table
+
+_SCHOOLS, _SHORT = functools.partial(jaxfit.load, "eight_schools"), {"warmup": 200, "draws": 250}
+CASES: dict[str, tuple[Callable[[], jaxfit.Posterior], dict[str, Any]]] = {
+    **{f"mixture_{n}": (functools.partial(mixture, n), _SHORT) for n in (100, 10**4, 10**6)},
+    **{f"groups_{n}": (functools.partial(counts, n), {}) for n in (100, 1000, 10_000)},
+    "homes_100000": (functools.partial(homes, 100_000, 2000), {}),
+    "chains_256": (_SCHOOLS, {"chains": 256, "warmup": 200, "draws": 50}),
+    "chains_4096": (_SCHOOLS, {"chains": 4096, "warmup": 200, "draws": 50}),
+}
+HEADER = "case, logdensity and gradient (µs), gradient in sample (µs), sample (s), diagnose (s), "
+HEADER += "compare (s), ESS, verdict, peak memory (MB)"
+
+
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return jax.block_until_ready(call()), time.perf_counter() - start
+
+
+def measure(name: str) -> list[str]:
+    warnings.simplefilter("ignore")
+    post, options = CASES[name][0](), CASES[name][1]
+    gradient = functools.partial(jax.jit(jax.value_and_grad(post.logdensity)), np.zeros(post.dim))
+    alone = np.median([timed(gradient)[1] for _ in range(21)])
+    fit, seconds = timed(lambda: jaxfit.sample(post, progress=False, **options))
+    inside = fit.attrs["draw_time"] / fit.attrs["draw_gradients"]
+    diagnosis, judging = timed(lambda: jaxfit.diagnose(fit))
+    comparing = timed(lambda: jaxfit.compare({name: fit}, refits=0))[1]
+    times = 1e6 * alone, 1e6 * inside, seconds - fit.attrs["compile_time"], judging, comparing
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    verdict = "ok" if diagnosis.ok else "FAILS"
+    return [name, *(f"{t:,.2f}" for t in times), f"{diagnosis.ess:,.0f}", verdict, f"{peak:,.0f}"]
+
+
+def main() -> None:
+    code = "import sys; from benchmarks.scale import measure; print(*measure(sys.argv[1]))"
+    rows = [
+        subprocess.check_output([sys.executable, "-c", code, name], text=True).split()
+        for name in sys.argv[1:] or CASES
+    ]
+    print_table("The gradient in sample is wall time, over all cores", HEADER.split(", "), rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,11 @@
+"""A figure that a notebook shows without pyplot. Importing matplotlib is slow, so it stands apart."""
+
+import io
+
+from matplotlib.figure import Figure
+
+
+class Shown(Figure):
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := io.BytesIO(), format="png", dpi=90)
+        return image.getvalue()

@@ -1,0 +1,116 @@
+import gc
+import itertools
+
+import numpy as np
+import pytest
+import xarray as xr
+from jax.scipy.stats import norm
+from scipy import stats
+
+import jaxfit
+from jaxfit.comparison import loo
+from jaxfit.sampling import result
+from tests.helpers import load, long_fit
+
+LINES = "line_normal", "line_student_t", "line_mixture"
+TRACES = []
+
+
+def log_likelihood(p, data):
+    TRACES.append(1)
+    return norm.logpdf(data["y"], p["mu"])
+
+
+MEAN = jaxfit.Model({"mu": jaxfit.Real()}, lambda p, data: 0.0, log_likelihood)
+
+
+def exact_elpd(y):
+    n = len(y)
+    return stats.norm.logpdf(y, (y.sum() - y) / (n - 1), np.sqrt(n / (n - 1))).sum()
+
+
+def test_the_lines_match_their_exact_leave_one_out_values_with_no_warning():
+    table = jaxfit.compare({name: long_fit(name) for name in LINES}, method="bb-pseudo-bma")
+    assert list(table.index) == ["line_mixture", "line_student_t", "line_normal"]
+    assert 10 in table.loc["line_normal", "repaired"]
+    # Over 20 seeds these three have standard deviations of SDS.
+    np.testing.assert_array_less(abs(table["elpd"] - [-14.548, -18.273, -72.951]), [0.15, 0.1, 0.3])
+    np.testing.assert_allclose(table["se"], [3.90, 5.18, 33.66], rtol=0.02)
+    np.testing.assert_allclose(table["weight"], [0.88, 0.12, 0], atol=0.04)
+
+
+@pytest.mark.parametrize("outlier", [12.0, 60.0])
+def test_a_far_outlier_is_repaired_exactly_and_nothing_compiles(outlier):
+    y = np.r_[np.linspace(-1, 1, 9), outlier]
+    fit = jaxfit.sample(jaxfit.Posterior(MEAN, {"y": y}), draws=4000)
+    gc.collect()
+    TRACES.clear()
+    table = jaxfit.compare({"a": fit})
+    assert not TRACES
+    assert 9 in table.loc["a", "repaired"]
+    assert table.loc["a", "elpd"] == pytest.approx(exact_elpd(y), abs=0.4)
+    with pytest.warns(jaxfit.SamplingWarning, match=r"too high in rows .*9\]. Allow more refits"):
+        jaxfit.compare({"a": fit}, refits=0)
+
+
+def test_saved_fits_are_repaired(tmp_path):
+    post, saved = jaxfit.Posterior(MEAN, {"y": [0, 1, -1, 0.5, 15]}), {}
+    for name, each in {"own": post, "bundled": load("line_normal")}.items():
+        jaxfit.sample(each).to_netcdf(tmp_path / name)
+        saved[name] = xr.load_datatree(tmp_path / name)
+        saved[name].attrs["posterior_id"] = "of another process"
+    assert 10 in jaxfit.compare({"a": saved["bundled"]}).loc["a", "repaired"]
+    with pytest.warns(jaxfit.SamplingWarning, match="Pass posteriors="):
+        jaxfit.compare({"a": saved["own"]})
+    assert 4 in jaxfit.compare({"a": saved["own"]}, posteriors={"a": post}).loc["a", "repaired"]
+    with pytest.raises(ValueError, match="not of this posterior"):
+        jaxfit.compare({"a": saved["own"]}, posteriors={"a": post.with_data(y=[0, 1, -1, 0.5, 16])})
+
+
+def test_a_large_fit_computes_its_pointwise_values_when_asked(monkeypatch):
+    whole = jaxfit.sample(load("line_mixture"))
+    monkeypatch.setattr(result, "_MOST_POINTWISE", 10_000)
+    lean = jaxfit.sample(load("line_mixture"))
+    assert "log_likelihood" not in lean.children
+    assert set(whole["posterior"].data_vars) - set(lean["posterior"].data_vars) == {"p_outlier"}
+    for name in ("log_likelihood", "p_outlier"):
+        found, stored = (np.concatenate(list(jaxfit.pointwise(f, name))) for f in (lean, whole))
+        np.testing.assert_allclose(found, stored, rtol=1e-9)
+    np.testing.assert_allclose(jaxfit.compare({"a": lean, "b": whole})["elpd_diff"], 0, atol=1e-6)
+
+
+def test_mild_points_need_no_smoothing(monkeypatch):
+    y = np.random.default_rng(0).normal(size=300)
+    monkeypatch.setattr(loo, "_SMOOTHED", 5)
+    table = jaxfit.compare({"a": jaxfit.sample(jaxfit.Posterior(MEAN, {"y": y}))})
+    assert table.loc["a", "elpd"] == pytest.approx(exact_elpd(y), abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["stacking", "pseudo-bma"])
+def test_the_order_of_the_fits_does_not_matter(method):
+    fits = {name: long_fit(name).isel(draw=slice(2000)) for name in LINES}
+    tables = [jaxfit.compare(dict(order), method) for order in itertools.permutations(fits.items())]
+    assert all(table.equals(tables[0]) for table in tables)
+    assert tables[0]["weight"].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("fault", ["frozen", "nan"])
+def test_a_failed_run_wins_no_comparison(fault):
+    spoiled = long_fit("line_mixture").isel(draw=slice(2000)).copy(deep=True)
+    if fault == "frozen":
+        spoiled["posterior"]["q"].values[0] = 0.3
+    else:
+        spoiled["log_likelihood"]["y"].values[0, 0, 0] = np.nan
+    with pytest.warns(jaxfit.SamplingWarning, match="'best' fails its verdict"):
+        table = jaxfit.compare({"best": spoiled, "worst": long_fit("line_normal")})
+    assert list(table.index) == ["worst", "best"]
+    assert list(table["weight"]) == [1, 0]
+
+
+def test_fits_of_different_data_are_refused():
+    post = load("line_normal")
+    other = jaxfit.sample(post.with_data(y=post.data["y"] + 0.01))
+    with pytest.raises(ValueError, match="different data: 'y' differs"):
+        jaxfit.compare({"a": long_fit("line_normal"), "b": other})
+    with pytest.raises(ValueError, match="different data"):
+        jaxfit.compare({"a": other, "b": jaxfit.sample(jaxfit.Posterior(MEAN, {"y": [1.0, 2.0]}))})
