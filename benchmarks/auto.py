@@ -51,7 +51,12 @@ def row(name: str, long: Any, default: Any) -> tuple[list[float], list[float], l
     efficiency, first = long["ess_per_1000_gradients"], np.nan
     if name in HIERARCHIES:
         first = time_first_call(name, "auto") / time_first_call(name, efficiency[FIXED].idxmax())
-    ratios = [gain(efficiency), gain(long["ess_per_second"]), gain(default["ess_per_second"]), first]
+    ratios = [
+        gain(efficiency),
+        gain(long["ess_per_second"]),
+        gain(default["ess_per_second"]),
+        first,
+    ]
     failed = long["failed"]["auto"] + default["failed"]["auto"]
     return list(efficiency), ratios, [f"{long['divergences_max']['auto']:.0f}", str(failed)]
 
@@ -62,7 +67,10 @@ def tails(seeds: int) -> None:
         post = jaxfit.load(name)
         fits = (jaxfit.sample(post, seed=seed, **LENGTHS["long"]) for seed in range(seeds))
         shares = [float((fit["posterior"][parameter] < threshold).mean()) for fit in fits]
-        figures = jaxfit.reference(post)[parameter].cdf(threshold), *np.quantile(shares, [0.5, 0, 1])
+        figures = (
+            jaxfit.reference(post)[parameter].cdf(threshold),
+            *np.quantile(shares, [0.5, 0, 1]),
+        )
         rows.append([f"{name}: P({parameter} < {threshold:g})", *(f"{v:.4f}" for v in figures)])
     print_table("Tails under auto", ["event", "exact", "median", "least", "most"], rows)
 
@@ -76,7 +84,9 @@ def main(targets: Mapping[str, Build] = HIERARCHIES) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     chosen = {name: targets[name] for name in args.names or targets}
     long, default = (
-        bench.run(chosen, [*FIXED, "auto"], seeds=args.seeds, path=args.out / f"{name}.json", **lengths).table()
+        bench.run(
+            chosen, [*FIXED, "auto"], seeds=args.seeds, path=args.out / f"{name}.json", **lengths
+        ).table()
         for name, lengths in LENGTHS.items()
     )
     rows = {name: row(name, long.loc[name], default.loc[name]) for name in chosen}

@@ -45,7 +45,9 @@ def _line(p: Any, data: Any, rng: Rng) -> dict[str, Any]:
     if "nu" in p:
         noise /= np.sqrt(rng.chisquare(p["nu"], size) / p["nu"])
     if "q" in p:
-        line = np.where(rng.random(size) < p["q"], rng.normal(p["bg_mean"], p["bg_sigma"], size), line)
+        line = np.where(
+            rng.random(size) < p["q"], rng.normal(p["bg_mean"], p["bg_sigma"], size), line
+        )
     return new | {"y": line + noise}
 
 
@@ -77,14 +79,18 @@ def calibrate(name: str, count: int, draws: int = 1000) -> tuple[dict[str, float
             key: _LAWS[prior.family](*prior.args).rvs(prior.args.shape[1:], rng)
             for key, prior in template.data["priors"].items()
         }
-        post = template.with_data(**(_line if "theta" in truth else _groups)(truth, template.data, rng))
+        post = template.with_data(
+            **(_line if "theta" in truth else _groups)(truth, template.data, rng)
+        )
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             fit = jaxfit.sample(post, draws=draws, seed=seed, progress=False)
         failed += any(warning.category is jaxfit.SamplingWarning for warning in caught)
         below = {key: fit["posterior"][key].values < value for key, value in truth.items()}
         (terms,) = fit["log_likelihood"].data_vars.values()
-        below["log likelihood"] = terms.values.sum(-1) < post.log_likelihood(post.unconstrain(truth)).sum()
+        below["log likelihood"] = (
+            terms.values.sum(-1) < post.log_likelihood(post.unconstrain(truth)).sum()
+        )
         ranks.append({key: np.mean(b, (0, 1)).ravel()[0] for key, b in below.items()})
     uniform = {key: stats.kstest([r[key] for r in ranks], "uniform").pvalue for key in ranks[0]}
     return uniform, failed
@@ -98,9 +104,13 @@ def main() -> None:
     for name in args.names or FAMILIES:
         p, failed = calibrate(name, args.count)
         worst = min(p, key=p.__getitem__)
-        rows.append([name, worst, f"{p[worst]:.3f}", f"{min(1, p[worst] * len(p)):.3f}", str(failed)])
+        rows.append(
+            [name, worst, f"{p[worst]:.3f}", f"{min(1, p[worst] * len(p)):.3f}", str(failed)]
+        )
     header = ["family", "least uniform", "its p-value", "times the quantities", "warned"]
-    print_table(f"Kolmogorov-Smirnov tests of the ranks, over {args.count} data sets", header, rows, 2)
+    print_table(
+        f"Kolmogorov-Smirnov tests of the ranks, over {args.count} data sets", header, rows, 2
+    )
 
 
 if __name__ == "__main__":

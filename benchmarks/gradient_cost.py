@@ -22,8 +22,8 @@ import numpy as np
 from jax import Array
 
 import jaxfit
-from jaxfit.cli.output import print_table
 from jaxfit.bench.results import to_json
+from jaxfit.cli.output import print_table
 
 DRAWS, REPEATS = 10_000, 11
 Density = Callable[[Array], Array]

@@ -1,19 +1,17 @@
-"""The benchmarks' targets beyond the catalogue. All their data is simulated from fixed seeds.
-"""
+"""The benchmarks' targets beyond the catalogue. All their data is simulated from fixed seeds."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.stats import norm, poisson
+from jax.scipy.stats import norm
 
 import jaxfit
 from jaxfit import Model, Positive, Real
 from jaxfit.bench.entrants import Build
 from jaxfit.catalogue.hierarchies import simulated_groups
-from jaxfit.densities import binomial_logit, half_cauchy, half_normal, student_t
+from jaxfit.densities import binomial_logit, half_normal, student_t
 
 Problem = tuple[Model, Any]
 

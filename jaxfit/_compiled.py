@@ -120,6 +120,7 @@ class Rows:
         on_cpu = jax.default_backend() == "cpu"
         budget, most = (2**17, most) if on_cpu else (2**24, 16 * most)
         self.batch = max(1, min(most, budget // width))
+        self.threaded = on_cpu and width > 1000
         rows = np.empty((self.batch, target.dim))
         self.compiled = submit(_over_rows(fn, vectorize or not on_cpu), target, rows)
 
@@ -134,4 +135,8 @@ class Rows:
             whole = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
             return whole[:count].reshape(*axes, *whole.shape[1:])
 
-        return jax.tree.map(assemble, *(run(packed, [batch]) for batch in padded))
+        def compute(batch: np.ndarray) -> Any:
+            return jax.block_until_ready(run(packed, [batch]))
+
+        spread = pool(cores(), "rows").map if self.threaded and len(padded) > 1 else map
+        return jax.tree.map(assemble, *spread(compute, padded))

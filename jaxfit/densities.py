@@ -12,6 +12,8 @@ from jax.typing import ArrayLike
 _RATIO_SERIES = (-1 / 8, 1 / 192, -1 / 640, 17 / 14336, -31 / 18432, 691 / 180224)
 _RATIO_SHIFT = 8
 
+Moments = tuple[ArrayLike, ArrayLike]
+
 
 def softplus(x: ArrayLike) -> Array:
     """log(1 + exp(x)), with one exponential between its value and its gradient."""
@@ -72,10 +74,25 @@ def binomial_logit(successes: ArrayLike, trials: ArrayLike, logit: ArrayLike) ->
     return log_choose + k * logit - n * softplus(logit)
 
 
+def _proper(weight: ArrayLike) -> Array:
+    """Rounding can take a probability to 0 or 1."""
+    limits = jnp.finfo(float)
+    return jnp.clip(weight, limits.tiny**0.5, 1 - limits.epsneg)
+
+
+def normal_mixture(x: ArrayLike, weight: ArrayLike, first: Moments, second: Moments) -> Array:
+    """`mixture` of two normals, each a mean and a variance, with one logarithm and one exponential."""
+    weight, (a, b) = _proper(weight), (1 / jnp.sqrt(v) for _, v in (first, second))
+    near, far = (jnp.subtract(x, first[0]) * a) ** 2 / 2, (jnp.subtract(x, second[0]) * b) ** 2 / 2
+    nearer, (a, b) = near <= far, (weight * a, (1 - weight) * b)
+    ratio = jnp.exp(jnp.where(nearer, near - far, far - near))
+    total = jnp.where(nearer, a + b * ratio, a * ratio + b)
+    return jnp.log(total) - jnp.where(nearer, near, far) - 0.5 * math.log(2 * math.pi)
+
+
 def mixture(weight: ArrayLike, first: ArrayLike, second: ArrayLike) -> Array:
     """Mixes two log-densities, with probability `weight` for the first."""
-    limits = jnp.finfo(float)
-    weight = jnp.clip(weight, limits.tiny, 1 - limits.epsneg)  # Rounding can reach 0 and 1.
+    weight = _proper(weight)
     a, b = jnp.log(weight) + first, jnp.log1p(jnp.negative(weight)) + second
     larger = a >= b
     high, low = jnp.where(larger, a, b), jnp.where(larger, b, a)

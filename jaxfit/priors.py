@@ -74,7 +74,9 @@ def _read(name: str, written: Any, natural: Range, default: Any) -> Prior:
     prior = Prior(written[0], _inputs.array(f"The prior of {name}", written[1:]).astype(float))
     if prior.args.shape[:1] != (len(arguments.split()),):
         raise ValueError(f"The prior of {name} must be given as {prior.family}({arguments}).")
-    if prior.args.ndim > 1 and (prior.args.shape[1:] != np.shape(default[-1]) or prior.family == "uniform"):
+    if prior.args.ndim > 1 and (
+        prior.args.shape[1:] != np.shape(default[-1]) or prior.family == "uniform"
+    ):
         raise ValueError(f"The prior of {name} takes single numbers here.")
     for argument, value in zip(arguments.split(", "), prior.args, strict=True):
         signed = argument in {"loc", "low", "high"}
@@ -95,7 +97,10 @@ def read(
         raise ValueError(f"priors must be a dict by parameter, not {given!r}.")
     for name in given or ():
         _inputs.choice("parameter in priors:", name, defaults)
-    return {n: _read(n, p, ranges.get(n, REAL), defaults[n]) for n, p in {**defaults, **(given or {})}.items()}
+    return {
+        n: _read(n, p, ranges.get(n, REAL), defaults[n])
+        for n, p in {**defaults, **(given or {})}.items()
+    }
 
 
 def log_prior(p: Values, data: Any) -> Array:

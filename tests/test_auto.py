@@ -21,7 +21,6 @@ def problem(name):
     return post.model, post.data
 
 
-
 def structure(model, data):
     return {g.name: set(g.parents) for g in find_groups(Posterior(model, data, "centered").target)}
 

@@ -76,6 +76,9 @@ def test_the_angle_form_holds_up_as_the_line_steepens():
 
 
 def test_the_geometry_and_prior_studies_draw_every_panel():
-    for study, panels in ((studies.geometry(**SHORT), 9), (studies.prior(errors=[3.0], **SHORT), 1)):
+    for study, panels in (
+        (studies.geometry(**SHORT), 9),
+        (studies.prior(errors=[3.0], **SHORT), 1),
+    ):
         assert efficiencies(study).min() > 0
         assert sum(axes.has_data() for axes in study.figure.axes) == panels

@@ -72,7 +72,9 @@ def test_a_line_is_fitted_three_ways_and_ranked(tmp_path, capsys):
     assert fit(tmp_path, "line", content, "--x=t", "--y=flux $", "--noise=all", "--json") == 0
     printed = json.loads(capsys.readouterr().out)
     mixture = printed["fits"]["mixture"]
-    assert abs(mixture["summary"]["beta"]["mean"] - 2) < 3.5 * mixture["summary"]["beta"]["sd"] < 0.1
+    assert (
+        abs(mixture["summary"]["beta"]["mean"] - 2) < 3.5 * mixture["summary"]["beta"]["sd"] < 0.1
+    )
     assert [row for row, p in mixture["p_outlier"].items() if p > 0.5] == ["9"]
     assert list(printed["ranking"])[-1] == "normal"
     saved = xr.load_datatree(tmp_path / "out" / "data" / "mixture.nc")
@@ -112,7 +114,9 @@ def test_a_failure_leaves_no_half_written_result(tmp_path, monkeypatch):
         ("line", "x,y\n1,2\n2,3\n", ["--prior=sigma=2"], "--prior takes the form"),
     ],
 )
-def test_bad_tables_give_a_message_and_no_traceback(tmp_path, capsys, kind, content, options, message):
+def test_bad_tables_give_a_message_and_no_traceback(
+    tmp_path, capsys, kind, content, options, message
+):
     assert fit(tmp_path, kind, content, *options) == 2
     assert re.search(message, capsys.readouterr().err)
     assert not (tmp_path / "out").exists()
@@ -122,10 +126,15 @@ def test_bench_covers_forms_and_chain_methods(tmp_path):
     options = ["--forms=auto", "--chain-methods", "auto", "sequential", "--seeds=2", "--draws=500"]
     assert main(["bench", "funnel", *options, "--out", str(tmp_path)]) == 0
     runs = json.loads((tmp_path / "benchmark.json").read_text())["runs"]
-    assert [(run["sampler"], run["seed"]) for run in runs[1::2]] == [("auto, sequential", s) for s in (0, 1)]
+    assert [(run["sampler"], run["seed"]) for run in runs[1::2]] == [
+        ("auto, sequential", s) for s in (0, 1)
+    ]
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".md", ".png"}
 
 
 def test_a_command_fills_the_users_cache(tmp_path):
-    run_python("from jaxfit.cli import main; main(['list']); import jaxfit; jaxfit.load('funnel')", XDG_CACHE_HOME=str(tmp_path))
+    run_python(
+        "from jaxfit.cli import main; main(['list']); import jaxfit; jaxfit.load('funnel')",
+        XDG_CACHE_HOME=str(tmp_path),
+    )
     assert list((tmp_path / "jaxfit").glob("*-cache"))

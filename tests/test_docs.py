@@ -28,7 +28,9 @@ def test_the_examples_run_without_a_sampling_warning(page, tmp_path, monkeypatch
 def test_the_notebooks_run_and_are_stored_with_their_figures(path, tmp_path):
     def outputs(notebook):
         found = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-        return sum("image/png" in o.get("data", {}) for o in found), [o for o in found if o.get("name") == "stderr"]
+        return sum("image/png" in o.get("data", {}) for o in found), [
+            o for o in found if o.get("name") == "stderr"
+        ]
 
     stored = nbformat.read(path, 4)
     figures, _ = outputs(stored)

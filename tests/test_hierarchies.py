@@ -52,7 +52,9 @@ def test_effects_in_extreme_units(form):
 
 def test_labels_and_a_new_group():
     names = ["$a$", "[b]", "_c", "d/é", "e", "f", "g", "h"]
-    fit = jaxfit.sample(models.hierarchical_normal(pd.Series(SCHOOLS["effect"], names), SCHOOLS["se"]))
+    fit = jaxfit.sample(
+        models.hierarchical_normal(pd.Series(SCHOOLS["effect"], names), SCHOOLS["se"])
+    )
     assert list(fit["posterior"]["group"]) == names
     assert "alpha[[b]]" in jaxfit.summary(fit).index
     new = jaxfit.predict(fit, se=3.0)
@@ -73,13 +75,17 @@ def test_counts_are_predicted_for_old_and_new_groups():
 
 def test_a_regression_in_a_users_units():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"site": rng.choice(list("abcdefghijkl"), 300), "year": rng.uniform(2000, 2020, 300)})
+    table = pd.DataFrame(
+        {"site": rng.choice(list("abcdefghijkl"), 300), "year": rng.uniform(2000, 2020, 300)}
+    )
     level = dict(zip("abcdefghijkl", rng.normal(0, 2e4, 12), strict=True))
     y = table["site"].map(level) + 3e3 * table["year"] + rng.normal(0, 1e4, 300)
     fit = jaxfit.sample(models.varying_intercepts(y, table["site"], table[["year"]]))
     slope = draws(fit, "beta")[..., 0]
     assert abs(slope.mean() - 3e3) < 3.5 * slope.std()
-    np.testing.assert_allclose(draws(fit, "intercept"), draws(fit, "mu") - slope * table["year"].mean())
+    np.testing.assert_allclose(
+        draws(fit, "intercept"), draws(fit, "mu") - slope * table["year"].mean()
+    )
     new = jaxfit.predict(fit, group=["c", "z", "z"], covariate={"year": table["year"].mean()})
     np.testing.assert_allclose(new["mean"][..., 0], fit["posterior"]["alpha"].sel(group="c"))
     np.testing.assert_array_equal(new["mean"][..., 1], new["mean"][..., 2])
@@ -94,7 +100,10 @@ def test_a_regression_in_a_users_units():
         (lambda: models.hierarchical_binomial([1, 2], 5, labels=["a", "a"]), "repeat.*row 1"),
         (lambda: models.hierarchical_binomial([1, 2], 5, labels=["a"]), "needs 2 labels"),
         (lambda: models.hierarchical_normal([1, 2], [1, 0]), "se must be positive.*row 1"),
-        (lambda: models.varying_intercepts([1, 2], ["a", None]), "group must not be missing.*row 1"),
+        (
+            lambda: models.varying_intercepts([1, 2], ["a", None]),
+            "group must not be missing.*row 1",
+        ),
         (lambda: models.varying_intercepts([1, 2], [0, 1], {"u": [1, np.nan]}), "'u'.*row 1"),
         (lambda: models.varying_intercepts([1, 2], [0, 1], {"u": [3, 3]}), "'u' must vary"),
     ],

@@ -56,15 +56,22 @@ def test_errors_in_x_give_the_joint_normal_density():
     true, terms = p["x_sigma"] ** 2 * np.outer([1, p["beta"]], [1, p["beta"]]), []
     for x, y, e, r in zip(CORE["x"], CORE["y"], x_err, rho, strict=True):
         covariance = true + np.array([[e**2, r * e * 0.2], [r * e * 0.2, 0.04 + p["sigma"] ** 2]])
-        law = stats.multivariate_normal([p["x_mean"], p["alpha"] + p["beta"] * p["x_mean"]], covariance)
-        terms.append(law.logpdf([x, y]) - stats.norm.logpdf(x, p["x_mean"], covariance[0, 0] ** 0.5))
+        law = stats.multivariate_normal(
+            [p["x_mean"], p["alpha"] + p["beta"] * p["x_mean"]], covariance
+        )
+        terms.append(
+            law.logpdf([x, y]) - stats.norm.logpdf(x, p["x_mean"], covariance[0, 0] ** 0.5)
+        )
     np.testing.assert_allclose(post.log_likelihood(post.unconstrain(p)), terms, rtol=1e-8)
 
 
 def test_errors_in_x_do_not_bias_the_slope():
     rng = np.random.default_rng(1)
     true, across, up = rng.uniform(-2, 2, 2000), *rng.normal(size=(2, 2000))
-    x, y = true + 0.8 * across, 2 * true + 0.5 * (-0.6 * across + 0.8 * up) + rng.normal(0, 0.3, 2000)
+    x, y = (
+        true + 0.8 * across,
+        2 * true + 0.5 * (-0.6 * across + 0.8 * up) + rng.normal(0, 0.3, 2000),
+    )
     slope = draws(jaxfit.sample(line(x, y, 0.5, "normal", x_err=0.8, rho=-0.6)), "beta")
     assert abs(slope.mean() - 2) < 3.5 * slope.std()
     assert np.polyfit(x, y, 1)[0] < 2 - 10 * slope.std()
@@ -124,7 +131,9 @@ def test_points_exactly_on_a_line_give_that_line():
 
 
 def test_predictions_from_a_saved_fit(tmp_path):
-    jaxfit.sample(line(pd.Series(CORE["x"]), list(CORE["y"]), 0.2, "normal")).to_netcdf(tmp_path / "f")
+    jaxfit.sample(line(pd.Series(CORE["x"]), list(CORE["y"]), 0.2, "normal")).to_netcdf(
+        tmp_path / "f"
+    )
     fit = xr.load_datatree(tmp_path / "f")
     del fit.attrs["posterior_id"]
     new = jaxfit.predict(fit, x=[0, 10], y_err=0.5)

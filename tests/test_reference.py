@@ -94,4 +94,6 @@ def test_every_target_passes_and_matches_its_reference_by_default(name):
 
 
 def test_the_volatility_bijectors_are_exact():
-    assert jaxfit.check(*(load("stochastic_volatility", f) for f in ("noncentered", "auto")), points=2)
+    assert jaxfit.check(
+        *(load("stochastic_volatility", f) for f in ("noncentered", "auto")), points=2
+    )

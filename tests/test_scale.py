@@ -68,7 +68,9 @@ def two_processes(fault):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    workers = [subprocess.Popen([sys.executable, "-c", WORKER, address, r, fault], **pipes) for r in "01"]
+    workers = [
+        subprocess.Popen([sys.executable, "-c", WORKER, address, r, fault], **pipes) for r in "01"
+    ]
     try:
         return [(worker.communicate(timeout=180)[0], worker.returncode) for worker in workers]
     finally:

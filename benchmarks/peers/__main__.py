@@ -93,9 +93,13 @@ def main() -> None:
         [name, *(f"{s.get(n, 0):,.0f}" for n in libraries), *(f"{r:.1f}" for r in ratios[name])]
         for name, s in speeds.items()
     ]
-    pooled = [r for n, r in ratios.items() if "angle" not in CASES[n].forms and CASES[n].size == "small"]
+    pooled = [
+        r for n, r in ratios.items() if "angle" not in CASES[n].forms and CASES[n].size == "small"
+    ]
     if pooled:
-        rows.append(["hierarchies, geometric mean", *[""] * 5, *(f"{r:.1f}" for r in gmean(pooled))])
+        rows.append(
+            ["hierarchies, geometric mean", *[""] * 5, *(f"{r:.1f}" for r in gmean(pooled))]
+        )
     print_table("ESS/s", ["target", *libraries, "over best peer", "over BlackJAX"], rows)
 
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks.peers.models import Language, write
 from jaxfit import Posterior
+from jaxfit._compiled import cores
 from jaxfit.bench import External, Own
 from jaxfit.bench.entrants import Settings
-from jaxfit._compiled import cores
 
 _STAN_BUILD = Path("build/stan")
 
@@ -40,7 +40,9 @@ class Nutpie(External):
             "binomial_logit": lambda name, n, a, **k: pm.Binomial(name, n, logit_p=a, **k),
         }
 
-        def draw(name: str, family: str, *args: Any, shape: Any = None, observed: Any = None) -> Any:
+        def draw(
+            name: str, family: str, *args: Any, shape: Any = None, observed: Any = None
+        ) -> Any:
             return families[family](name, *args, shape=shape, observed=observed)
 
         with pm.Model() as model:
@@ -123,7 +125,14 @@ class Stan(External):
 
         def call(seed: int) -> Any:
             lengths = {"iter_warmup": settings.warmup, "iter_sampling": settings.draws}
-            fit = model.sample(data, chains=settings.chains, parallel_chains=cores(), seed=seed, show_progress=False, **lengths)
+            fit = model.sample(
+                data,
+                chains=settings.chains,
+                parallel_chains=cores(),
+                seed=seed,
+                show_progress=False,
+                **lengths,
+            )
             fit.draws()
             return fit
 
@@ -149,7 +158,10 @@ def _stan_data(post: Posterior) -> tuple[str, dict[str, Any]]:
         group, x = data["group_index"] + 1, data["x"] - data["x_mean"]
         return "regression", data | {"g": group, "J": group.max(), "x": x, "K": x.shape[1]}
     counts = {key: np.array(data.get(key, []), int) for key in ("successes", "trials")}
-    flags = {"binary": "trials" in data, "heavy": post.data["priors"]["sigma"].family == "half_cauchy"}
+    flags = {
+        "binary": "trials" in data,
+        "heavy": post.data["priors"]["sigma"].family == "half_cauchy",
+    }
     return "hierarchy", {"effect": [], "se": []} | data | counts | flags
 
 
@@ -163,7 +175,9 @@ def blackjax_by_hand(parametrization: str, arrangement: str) -> Own:
         def chain(key: jax.Array, start: jax.Array) -> Any:
             first, second = jax.random.split(key)
             keep_nothing = blackjax.adaptation.base.get_filter_adapt_info_fn()
-            adapt = blackjax.window_adaptation(blackjax.nuts, logdensity, adaptation_info_fn=keep_nothing)
+            adapt = blackjax.window_adaptation(
+                blackjax.nuts, logdensity, adaptation_info_fn=keep_nothing
+            )
             (state, tuning), _ = adapt.run(first, start, warmup)
 
             def step(state: Any, key: jax.Array) -> Any:

@@ -63,7 +63,9 @@ def seconds(program: str, repeats: int) -> list[float]:
         times, command = [], [sys.executable, "-c", _DATA + program]
         for _ in range(repeats):
             start = time.perf_counter()
-            subprocess.run(command, cwd=folder, env=os.environ | caches, check=True, capture_output=True)
+            subprocess.run(
+                command, cwd=folder, env=os.environ | caches, check=True, capture_output=True
+            )
             times.append(time.perf_counter() - start)
     return times
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from jaxfit._version import VERSIONS
 from jaxfit._compiled import cores
+from jaxfit._version import VERSIONS
 
 if TYPE_CHECKING:
     import pandas as pd

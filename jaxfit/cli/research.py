@@ -43,9 +43,7 @@ def report(title: str, results: bench.Results) -> None:
     print_table(f"{title}: {lengths}", header[skip:], [row[skip:] for row in rows], text=2 - skip)
 
 
-def write(
-    folder: Path, stem: str, results: bench.Results, figures: Mapping[str, "Figure"]
-) -> None:
+def write(folder: Path, stem: str, results: bench.Results, figures: Mapping[str, "Figure"]) -> None:
     results.save(folder / f"{stem}.json")
     (folder / f"{stem}.md").write_text(results.markdown(), "utf-8")
     save_figures(folder, figures)

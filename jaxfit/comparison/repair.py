@@ -46,7 +46,9 @@ class Refitter:
         affordable = np.clip(_MOST_WORK / (gradients * post.target.width), 2, _MOST_REFITS)
         self.left = int(affordable) if refits is None else refits
         self.options |= {key: int(attrs[key]) for key in ("chains", "max_depth", "max_modes")}
-        self.options |= {key: attrs[key] for key in ("metric", "chain_method", "target_accept", "kernel")}
+        self.options |= {
+            key: attrs[key] for key in ("metric", "chain_method", "target_accept", "kernel")
+        }
 
     def __call__(self, row: int) -> float:
         """The row's elpd, or NaN if the refits ran out or could not be trusted."""

@@ -139,7 +139,10 @@ def _convergence(values: np.ndarray, superchains: int) -> np.ndarray:
         # ArviZ wants two chains for R-hat, which a single chain's halves supply.
         several = values if values.shape[1] > 1 else values[:, 0, : 2 * half].reshape(-1, 2, half)
         with np.errstate(all="ignore"):
-            if superchains and (whole := values.shape[1] // superchains * superchains) > superchains:
+            if (
+                superchains
+                and (whole := values.shape[1] // superchains * superchains) > superchains
+            ):
                 ids = np.arange(whole) % superchains
                 result[0, usable] = array_stats.rhat_nested(values[:, :whole], ids, method="rank")
             else:

@@ -23,9 +23,9 @@ from jaxfit.target import Target
 
 _MOST_POINTS, _MOST_OUTLIER_PROBABILITIES = 100_000, 200
 _REPLICATES, _PILOTS = 8, 6
-_MOST_NODES, _MOST_WORK = 2**19, 1.5e8  # For each replicate. Work is nodes times points.
+_MOST_NODES, _MOST_WORK = 2**18, 1e8  # For each replicate. Work is nodes times points.
 _BATCH, _BINS = 2**14, 2**12
-_GOAL = 2e-4  # In probability.
+_GOAL = 3e-4  # In probability.
 
 
 class _Tally:
@@ -87,7 +87,7 @@ def _widened(atlas: Atlas, unit: Metric) -> Atlas:
         (atlas.root @ atlas.root.mT)[:used],
     )
     return Atlas.build(
-        np.concatenate([weight, 0.15 * weight, [0.1]]),
+        np.concatenate([weight, 0.15 * weight, [0.2]]),
         np.concatenate([mean, mean, np.zeros((1, dim))]),
         np.concatenate([scale, 5 * scale, 1.5 * np.eye(dim)[None]]),
         np.zeros(2 * used + 1),

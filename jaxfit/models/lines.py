@@ -21,7 +21,7 @@ from jax.typing import ArrayLike
 
 from jaxfit import _inputs, priors
 from jaxfit.bijectors import Angle, Bijector, Compose, Supports, Values, renamed
-from jaxfit.densities import mixture, student_t
+from jaxfit.densities import normal_mixture, student_t
 from jaxfit.model import Model
 from jaxfit.priors import POSITIVE, REAL, UNIT
 from jaxfit.supports import Real
@@ -116,7 +116,8 @@ def _log_prior(p: Values, data: Any) -> Array:
 
 
 def _normal(y: Array, moments: Moments) -> Array:
-    return norm.logpdf(y, moments.mean, jnp.sqrt(moments.variance))
+    mean, variance = moments
+    return -((y - mean) ** 2 * (1 / variance) + jnp.log(2 * math.pi * variance)) / 2
 
 
 def _student_t(p: Values, data: Any, y: Array) -> Array:
@@ -125,7 +126,7 @@ def _student_t(p: Values, data: Any, y: Array) -> Array:
 
 
 def _mixture(p: Values, data: Any, y: Array) -> Array:
-    return mixture(p["q"], _normal(y, _background(p, data)), _normal(y, on_line(p, data)))
+    return normal_mixture(y, p["q"], _background(p, data), on_line(p, data))
 
 
 def _with_outlier_probability(p: Values, data: Any) -> Values:

@@ -24,7 +24,9 @@ def line(source: "DataTree | Posterior", xlabel: str = "x", ylabel: str = "y") -
     if not (isinstance(data, dict) and {"x", "y"} <= data.keys()):
         raise ValueError("This plot needs a line's x and y.")
     shown, few = some(len(data["y"]), 5000), len(data["y"]) <= 300
-    x, y, x_err, y_err = (data[k][shown] if k in data else None for k in ("x", "y", "x_err", "y_err"))
+    x, y, x_err, y_err = (
+        data[k][shown] if k in data else None for k in ("x", "y", "x_err", "y_err")
+    )
 
     figure, (axes,) = panels(1, size=(7.5, 4.8))
     if few:

@@ -144,3 +144,20 @@ def refit(atlas: Atlas, x: np.ndarray, scores: np.ndarray | None, unit: Metric) 
 def relabel(atlas: Atlas, peaks: Atlas) -> Atlas:
     """Gives each chart the mode of the peak that it lies nearest to."""
     return atlas._replace(mode=peaks.mode[_cover(peaks, atlas.mean)[2].argmax(0)])
+
+
+def around(
+    x: np.ndarray, logdensity: np.ndarray, metric: Metric, rng: np.random.Generator
+) -> Atlas:
+    """Covers the draws of a single mode: a few charts for its shape, and a wide one for its tails."""
+    mean, covariance = x.mean(0)[None], np.diag(x.var(0) + 1e-12)[None]
+    atlas = Atlas.build(np.ones(1), mean, covariance, [0], [metric])
+    atlas = refit(grow(atlas, x, logdensity, rng), x, None, metric)
+    used = np.count_nonzero(atlas.weight)
+    return Atlas.build(
+        np.append(atlas.weight[:used], 0.05),
+        np.concatenate([atlas.mean[:used], mean]),
+        np.concatenate([(atlas.root @ atlas.root.mT)[:used], 5 * covariance]),
+        np.zeros(used + 1),
+        [metric] * (used + 1),
+    )

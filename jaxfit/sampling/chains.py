@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfit._compiled import Rows
-from jaxfit.sampling.kernel import STATS, Kernel, Settings, State
-from jaxfit.sampling.placement import Hosts, Local, place
+from jaxfit.sampling.kernel import STATS, Kernel, Settings, State, step_state
+from jaxfit.sampling.placement import Placement
 from jaxfit.target import Target
 
 _BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait.
@@ -25,8 +25,8 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "Window":
-        stats = np.moveaxis(rows[..., -len(STATS) :], -1, 0)
-        return cls(rows[..., : -len(STATS)], dict(zip(STATS, stats, strict=True)))
+        stats = {name: rows[..., i] for i, name in enumerate(STATS, -len(STATS))}
+        return cls(rows[..., : -len(STATS)], stats)
 
 
 def subsample(draws: np.ndarray, total: int) -> np.ndarray:
@@ -61,11 +61,11 @@ class Chains:
         self.placement = self.place(Kernel("nuts", max_depth))
         self.evaluate = Rows(Target.value_and_grad, target, width=target.width, most=128)
 
-    def _arguments(self, length: int, thin: int) -> tuple[Target, Any, Any]:
-        return self.target, (self.settings, np.array([length, thin])), (self.keys, self.state)
+    def _arguments(self, length: int, thin: int) -> tuple[Target, Any, Any, State]:
+        return self.target, (self.settings, np.array([length, thin])), self.keys, self.state
 
-    def place(self, kernel: Kernel) -> Local | Hosts:
-        return place(self.method, kernel, *self._arguments(1, 1))
+    def place(self, kernel: Kernel) -> Placement:
+        return Placement(self.method, kernel, *self._arguments(1, 1))
 
     def configure(self, **changes: Any) -> None:
         self.settings = self.settings._replace(**changes)
@@ -96,16 +96,17 @@ class Chains:
 
     def _block(self, done: int, length: int, thin: int, sink: Sink) -> float:
         """Returns the seconds that it took."""
-        totals = np.zeros((len(self.keys), len(STATS)))
+        counts = []
 
         def receive(chains: slice, block: np.ndarray) -> None:
             sink(chains, done, block)
-            totals[chains] = block[..., -len(STATS) :].sum(1)
+            stats = Window.of(block).stats
+            counts.append((stats["n_steps"].sum(), stats["diverging"].sum()))
 
         self.state, seconds = self.placement(*self._arguments(length, thin), receive)
-        total = dict(zip(STATS, totals.sum(0), strict=True))
-        self.gradients += int(total["n_steps"])
-        self.report(length * thin, int(total["diverging"]))
+        gradients, divergences = np.sum(counts, 0)
+        self.gradients += int(gradients)
+        self.report(length * thin, int(divergences))
         return seconds
 
     def skip(self, length: int) -> None:
@@ -128,8 +129,6 @@ class Chains:
 
 def _restart(size: np.ndarray) -> Any:
     """BlackJAX's initial state, built on the host so that it compiles nothing."""
-    from blackjax.adaptation.step_size import DualAveragingAdaptationState
-
     log_size = np.log(size)
     count, error = np.ones(len(size), int), np.zeros(len(size))
-    return DualAveragingAdaptationState(log_size, log_size, count, error, log_size + np.log(10))
+    return step_state(log_size, log_size, count, error, log_size + np.log(10))

@@ -39,7 +39,9 @@ def _adaptation(iterations: int, max_depth: int) -> Callable[..., Any]:
         )
         key = jax.random.wrap_key_data(seed, impl="threefry2x32")
         optimiser = optax.adam(0.1, b1=0, b2=0.95)
-        (states, tuning), info = adaptation.run(key, jax.vmap(metric.whiten)(x), 0.3, optimiser, iterations)
+        (states, tuning), info = adaptation.run(
+            key, jax.vmap(metric.whiten)(x), 0.3, optimiser, iterations
+        )
         x, gradients = jax.vmap(metric.velocity)(states.position), info.info.num_integration_steps
         return x, tuning["step_size"], *tuning["integration_steps_params"], gradients.sum()
 
@@ -52,7 +54,9 @@ class Chees:
     def __init__(self, chains: Chains, warmup: int, max_depth: int, target_accept: float) -> None:
         self.chains, self.iterations = chains, min(warmup // 4, 250)
         self.target_accept, self.placement = target_accept, chains.place(Kernel("chees", max_depth))
-        self.compiled = submit(_adaptation(self.iterations, max_depth), chains.target, self._given())
+        self.compiled = submit(
+            _adaptation(self.iterations, max_depth), chains.target, self._given()
+        )
 
     def _given(self) -> tuple[Any, ...]:
         chains = self.chains

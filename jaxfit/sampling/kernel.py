@@ -63,6 +63,12 @@ class State(NamedTuple):
     iteration: Any
 
 
+def step_state(*fields: Any) -> Any:
+    from blackjax.adaptation.step_size import DualAveragingAdaptationState
+
+    return DualAveragingAdaptationState(*fields)
+
+
 @dataclass(frozen=True)
 class _Depth:
     """A cap on doublings that can change without compiling again.

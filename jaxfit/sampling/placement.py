@@ -7,13 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxfit._compiled import cores, pack, pool, resident, submit
 from jaxfit._xla import as_one_kernel, fits_one_kernel
-from jaxfit.sampling.kernel import Kernel, Settings, State, advance
+from jaxfit.sampling.kernel import Kernel, Settings, State, advance, step_state
 from jaxfit.target import Target
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
@@ -21,18 +22,36 @@ _FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bu
 
 # Takes a slice of the chains and their block, with axes (chain, row, column).
 Sink = Callable[[slice, np.ndarray], None]
-Own = tuple[Any, State]  # The chains' keys and states.
+Own = tuple[Any, Any]  # The chains' keys and states, with a row for each chain.
+
+
+def _as_rows(state: State, xp: Any) -> Any:
+    """One array, since each costs a call as much as a short block does."""
+    position, logdensity, gradient, step, iteration = state
+    return xp.concatenate([xp.stack([logdensity, iteration, *step], -1), position, gradient], -1)
+
+
+def _from_rows(rows: Any) -> State:
+    dim = (rows.shape[-1] - 7) // 2
+    logdensity, iteration, size, average, count, error, goal = (rows[..., i] for i in range(7))
+    step = step_state(size, average, count.astype(int), error, goal)
+    return State(rows[..., 7:-dim], logdensity, rows[..., -dim:], step, iteration.astype(int))
+
+
+def _advance(target: Target, shared: Any, key: Array, row: Array, **static: Any) -> Any:
+    state, block = advance(target, *shared, key, _from_rows(row), **static)
+    return _as_rows(state, jnp), block
 
 
 @functools.cache
 def _in_turn(kernel: Kernel, rows: int) -> Callable[..., Any]:
     def run(target: Target, shared: tuple[Settings, Array], own: Own) -> Any:
-        block: Callable[..., Any] = functools.partial(advance, kernel=kernel, rows=rows)
+        block: Callable[..., Any] = functools.partial(_advance, kernel=kernel, rows=rows)
         if fits_one_kernel(target):
             block = as_one_kernel(block)
         if len(own[0]) > 1:
-            return jax.lax.map(lambda one: block(target, *shared, *one), own)
-        result = block(target, *shared, *jax.tree.map(lambda x: x[0], own))
+            return jax.lax.map(lambda one: block(target, shared, *one), own)
+        result = block(target, shared, *jax.tree.map(lambda x: x[0], own))
         return jax.tree.map(lambda x: x[None], result)
 
     return run
@@ -41,7 +60,7 @@ def _in_turn(kernel: Kernel, rows: int) -> Callable[..., Any]:
 @functools.cache
 def _together(kernel: Kernel, rows: int, devices: int) -> Callable[..., Any]:
     def run(target: Target, shared: tuple[Settings, Array], own: Own) -> Any:
-        return jax.vmap(functools.partial(advance, target, *shared, kernel=kernel, rows=rows))(*own)
+        return jax.vmap(functools.partial(_advance, target, shared, kernel=kernel, rows=rows))(*own)
 
     if devices == 1:
         return run
@@ -56,10 +75,11 @@ def _together(kernel: Kernel, rows: int, devices: int) -> Callable[..., Any]:
 
 def _take(own: Any, start: int, size: int) -> Any:
     """`size` chains. Spare places repeat the last chain, and are discarded."""
-    return jax.tree.map(lambda x: x.take(range(start, start + size), 0, mode="clip"), own)
+    rows = np.arange(start, start + size)
+    return tuple(x.take(rows, 0, mode="clip") for x in own)
 
 
-class Local:
+class _Local:
     """Runs a block of every chain in this process.
 
     On a CPU, threads call one compiled chain, so that no chain waits for another's trajectory.
@@ -86,23 +106,24 @@ class Local:
             run = _together(kernel, self.rows, devices)
         self.compiled = submit(run, target, shared, _take(own, 0, self.size))
 
-    def __call__(self, target: Target, shared: Any, own: Own, sink: Sink) -> tuple[State, float]:
+    def __call__(
+        self, target: Target, shared: Any, own: Own, sink: Sink
+    ) -> tuple[np.ndarray, float]:
         """Returns the new states, and the seconds that the block took."""
         run, count, begin = self.compiled.result(), len(own[0]), time.perf_counter()
         constants = resident(target), pack(shared)
 
-        def bundle(start: int) -> list[np.ndarray]:
-            stop, out = min(start + self.size, count), run(*constants, pack(_take(own, start, self.size)))
-            *state, block = (np.asarray(leaf)[: stop - start] for leaf in jax.tree.leaves(out))
-            sink(slice(start, stop), block[:, : shared[1][0]])
-            return state
+        def bundle(start: int) -> np.ndarray:
+            stop = min(start + self.size, count)
+            state, block = run(*constants, [x.ravel() for x in _take(own, start, self.size)])
+            sink(slice(start, stop), np.asarray(block)[: stop - start, : shared[1][0]])
+            return np.asarray(state)[: stop - start]
 
-        parts = zip(*pool(self.workers, "chains").map(bundle, range(0, count, self.size)), strict=True)
-        state = jax.tree.unflatten(jax.tree.structure(own[1]), map(np.concatenate, parts))
-        return state, time.perf_counter() - begin
+        states = pool(self.workers, "chains").map(bundle, range(0, count, self.size))
+        return np.concatenate(list(states)), time.perf_counter() - begin
 
 
-class Hosts:
+class _Hosts:
     """Deals the chains out to the processes of `jax.distributed`, and shares every block.
 
     Each process then holds all draws, and makes the same decisions in warm-up.
@@ -110,7 +131,7 @@ class Hosts:
 
     def __init__(self, method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> None:
         self.size = -(-len(own[0]) // jax.process_count())
-        self.local = Local(method, kernel, target, shared, _take(own, 0, self.size))
+        self.local = _Local(method, kernel, target, shared, _take(own, 0, self.size))
         self.name, self.rows, self.compiled = self.local.name, self.local.rows, self.local.compiled
         self._require_agreement(target, shared, own)
 
@@ -130,7 +151,9 @@ class Hosts:
                 "options, on the same kind of machine."
             )
 
-    def __call__(self, target: Target, shared: Any, own: Own, sink: Sink) -> tuple[State, float]:
+    def __call__(
+        self, target: Target, shared: Any, own: Own, sink: Sink
+    ) -> tuple[np.ndarray, float]:
         self._require_agreement(target.bijector, shared, own)
         mine, length = _take(own, jax.process_index() * self.size, self.size), int(shared[1][0])
         blocks: dict[int, np.ndarray] = {}
@@ -140,8 +163,21 @@ class Hosts:
         block = np.concatenate([blocks[i] for i in sorted(blocks)]).take(rows, 1, mode="clip")
         state, block, seconds = self._gather((state, block, np.array([seconds])))
         sink(slice(None), block[: len(own[0]), :length])
-        return _take(state, 0, len(own[0])), float(np.max(seconds))
+        return state[: len(own[0])], float(np.max(seconds))
 
 
-def place(method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> Local | Hosts:
-    return (Hosts if jax.process_count() > 1 else Local)(method, kernel, target, shared, own)
+class Placement:
+    """The arrangement that `chain_method` asks for, with its compilation under way."""
+
+    def __init__(
+        self, method: str, kernel: Kernel, target: Target, shared: Any, keys: Any, state: State
+    ) -> None:
+        kind = _Hosts if jax.process_count() > 1 else _Local
+        self._run = run = kind(method, kernel, target, shared, (keys, _as_rows(state, np)))
+        self.name, self.rows, self.compiled = run.name, run.rows, run.compiled
+
+    def __call__(
+        self, target: Target, shared: Any, keys: Any, state: State, sink: Sink
+    ) -> tuple[State, float]:
+        rows, seconds = self._run(target, shared, (keys, _as_rows(state, np)), sink)
+        return _from_rows(rows), seconds

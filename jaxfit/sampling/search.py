@@ -81,7 +81,8 @@ def _climb(evaluate: Evaluate, x: np.ndarray) -> Peaks:
     """Newton's method from all of `x` at once, with shorter steps for those that fall."""
     peaks, stride = _expand(evaluate, x, np.full_like(x, 0.1)), np.ones(len(x))
     for _ in range(_STEPS):
-        alive = _unshadowed(peaks) & (peaks.level > -np.inf)
+        hopeful = peaks.level + 20 * peaks.gain + 5 * _NEGLIGIBLE > peaks.level.max(initial=-np.inf)
+        alive = _unshadowed(peaks) & hopeful
         peaks, stride = peaks.take(alive), stride[alive]
         moving = np.flatnonzero((peaks.gain > 0.01) & (stride > 1e-3))
         if not len(moving):
@@ -96,14 +97,14 @@ def _climb(evaluate: Evaluate, x: np.ndarray) -> Peaks:
     return peaks
 
 
-def _promising(x: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _promising(x: np.ndarray, level: np.ndarray, count: int) -> np.ndarray:
     """The guesses that lie furthest from any better one, with a preference for good ones."""
     x = x[np.argsort(-np.nan_to_num(level, nan=-np.inf), kind="stable")]
     lengths = np.einsum("nd,nd->n", x, x)
     gaps = np.sqrt(np.abs(lengths[:, None] + lengths - 2 * x @ x.T))
     isolation = np.where(np.tri(len(x), k=-1, dtype=bool), gaps, np.inf).min(1)
     rows = np.flatnonzero(isolation > _SAME_GUESS)
-    return x[rows[np.argsort(-isolation[rows] / np.sqrt(np.arange(len(rows)) + 1))[:_CLIMBERS]]]
+    return x[rows[np.argsort(-isolation[rows] / np.sqrt(np.arange(len(rows)) + 1))[:count]]]
 
 
 def _modes(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
@@ -132,7 +133,10 @@ class Search:
         evaluate = self.evaluate
         if self.guess:
             x = self.guess(self.target, rng.integers(2**24, size=(_GUESSES, len(unit.scale))) * 1.0)
-            starts = np.vstack([_promising(x, evaluate(x)[0]), starts])
+            x = x[np.unique(np.round(x / _SAME_GUESS), axis=0, return_index=True)[1]]
+            # Much data makes each climb costly, and leaves only a few modes in contention.
+            count = int(np.clip(_CLIMBERS * 500 / self.target.width, 6, _CLIMBERS))
+            starts = np.vstack([_promising(x, evaluate(x)[0], count), starts[: count // 16]])
         peaks = _climb(evaluate, starts.astype(float))
         if not len(mass := peaks.log_mass):
             return None

@@ -14,6 +14,7 @@ from jaxfit.sampling.trajectory import Goal
 
 TARGET_ACCEPT = 0.8
 MIN_TUNED = 60  # A shorter warm-up cannot fit coordinates.
+_FAR_FROM_NORMAL = 0.08  # Fisher divergence in each dimension.
 _MIN_WINDOWED = 20  # A shorter one adapts the step size alone.
 
 
@@ -93,7 +94,13 @@ def tuned(
             settled += 1
         left, length, before = left - length, length * 3 // 2, misfit.shape
     stage(left // 3)
-    stage(left - left // 3, final=True)
+    misfit = stage(left - left // 3, final=True)
+    if chains.settings.atlas is not None and misfit.shape > _FAR_FROM_NORMAL * chains.target.dim:
+        # The jumps are compiled in already, and they cross one awkward mode quickly too.
+        trials -= (length := trials // 3)
+        x = subsample(chains.window(length).draws, 1024).reshape(-1, chains.target.dim)
+        level, rng = chains.evaluate(chains.target, x)[0], np.random.default_rng(chains.keys[0])
+        chains.configure(atlas=atlas.around(x, level, chains.settings.metric, rng))
     trajectory.tune(chains, trials, goal)
 
 
