@@ -75,7 +75,7 @@ def _unpack(example: Any, buffers: list[jax.Array]) -> Any:
         for i in each:
             part = jax.lax.slice(buffer, [start], [start := start + leaves[i].size])
             parts[i] = jax.lax.reshape(part, leaves[i].shape)
-    return structure.unflatten(parts[i] for i in range(len(leaves)))
+    return jax.tree.unflatten(structure, [parts[i] for i in range(len(leaves))])
 
 
 @functools.lru_cache(maxsize=2)

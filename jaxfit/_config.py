@@ -22,7 +22,7 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
     """
     from platformdirs import user_cache_dir
 
-    if folder is None and jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    if folder is None and jax.config.jax_compilation_cache_dir:
         return
     folder = os.fspath(folder or user_cache_dir("jaxfit"))
     with contextlib.suppress(OSError):

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxfit import _inputs
 from jaxfit._jaxpr import drop_terms
+from jaxfit._pytree import Box
 from jaxfit.bijectors import Bijector, Values
 from jaxfit.posterior import Posterior
 from jaxfit.target import Target
@@ -62,7 +63,7 @@ def _close(a: Any, b: Any) -> bool:
 def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
     values = post.target.split(xs)
     for part in post.target.bijector.parts:
-        outputs, log_dets = _forward(part, values, post.data)
+        outputs, log_dets = _forward(part, values, Box(post.data))
         if broken := [name for name, value in outputs.items() if not np.isfinite(value).all()]:
             yield f"{part!r}: forward gives values of {', '.join(broken)} that are not finite."
             return
@@ -89,17 +90,17 @@ def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
 
 
 @jax.jit
-def _forward(part: Bijector, values: Values, data: Any) -> tuple[Values, Array]:
+def _forward(part: Bijector, values: Values, data: Box) -> tuple[Values, Array]:
     def one(values: Values) -> tuple[Values, Array]:
-        outputs, log_det = part.forward(values, data)
+        outputs, log_det = part.forward(values, data.content)
         return outputs, jnp.sum(log_det)
 
     return jax.vmap(one)(values)
 
 
 @jax.jit
-def _inverse(part: Bijector, outputs: Values, data: Any) -> Values:
-    return jax.vmap(lambda outputs: part.inverse(outputs, data))(outputs)
+def _inverse(part: Bijector, outputs: Values, data: Box) -> Values:
+    return jax.vmap(lambda outputs: part.inverse(outputs, data.content))(outputs)
 
 
 @jax.jit
@@ -142,7 +143,7 @@ def _bijector_faults(
             f"{part!r}: the log-determinant {cause}. It is {claimed[i]:.6g} where the Jacobian's "
             f"is {true[i]:.6g}."
         )
-    back = _inverse(part, outputs, data)
+    back = _inverse(part, outputs, Box(data))
     if wrong := [
         name for name in values if name not in back or not _close(back[name], values[name])
     ]:

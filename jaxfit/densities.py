@@ -81,7 +81,7 @@ def _proper(weight: ArrayLike) -> Array:
 
 
 def normal_mixture(x: ArrayLike, weight: ArrayLike, first: Moments, second: Moments) -> Array:
-    """`mixture` of two normals, each a mean and a variance, with one logarithm and one exponential."""
+    """`mixture` of two normals, each a mean and a variance, with a single logarithm."""
     weight, (a, b) = _proper(weight), (1 / jnp.sqrt(v) for _, v in (first, second))
     near, far = (jnp.subtract(x, first[0]) * a) ** 2 / 2, (jnp.subtract(x, second[0]) * b) ** 2 / 2
     nearer, (a, b) = near <= far, (weight * a, (1 - weight) * b)

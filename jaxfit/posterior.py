@@ -1,7 +1,7 @@
 """A model, its data and a parametrization: a jitted log-density on a flat vector."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class Posterior:
         data: Any = None,
         parametrization: Parametrization = "auto",
         *,
-        coords: Mapping[str, Sequence[Any]] | None = None,
+        coords: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise ValueError(f"model must be a jaxfit.Model, not {type(model).__name__}.")

@@ -12,6 +12,7 @@ from jaxfit.bijectors import NonCentered
 from jaxfit.catalogue import load
 from jaxfit.catalogue.hierarchies import simulated_groups
 from jaxfit.plots import studies as plots
+from jaxfit.plots._common import values
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.sampling.api import adapt
 
@@ -30,7 +31,8 @@ class Study(NamedTuple):
 
 
 def _run(targets: Any, samplers: Any, options: dict[str, Any]) -> bench.Results:
-    return bench.run(targets, samplers, **{"warmup": 1000, "draws": 2000, "seeds": 5} | options)
+    options = {"warmup": 1000, "draws": 2000, "seeds": 5} | options
+    return bench.run(targets, samplers, **options)
 
 
 def _fits(targets: Any, samplers: Any, options: dict[str, Any]) -> tuple[bench.Results, Any]:
@@ -66,10 +68,9 @@ def weight(
 
 def _in_coordinates(post: Posterior, fit: "DataTree") -> dict[str, np.ndarray]:
     """Some of a fit's draws, in natural and sampler coordinates, with the curvature at each."""
-    diverging = fit["sample_stats"]["diverging"].values.ravel()
+    diverging = values(fit, "diverging", "sample_stats")
     shown = diverging | (np.arange(len(diverging)) % (len(diverging) // 3000 + 1) == 0)
-    params = {name: fit["posterior"][name].values for name in post.model.supports(post.data)}
-    params = {name: v.reshape(-1, *v.shape[2:])[shown] for name, v in params.items()}
+    params = {name: values(fit, name)[shown] for name in post.model.supports(post.data)}
     x = np.asarray(jax.vmap(post.unconstrain)(params))
     hessians = np.asarray(jax.jit(jax.vmap(jax.hessian(post.logdensity)))(x))
     own = post.target.split(x)
@@ -94,23 +95,22 @@ def geometry(target: str = "efron_morris", **options: Any) -> Study:
     return Study(results, plots.geometry(views))
 
 
-def _line(slope: float, error: float, form: Parametrization) -> Posterior:
-    """The catalogue's normal line, on simulated points whose errors are `error` across it."""
-    cosine, rng = 1 / np.hypot(1, slope), np.random.RandomState(0)
-    x = np.linspace(-1, 1, 15) * cosine
-    y = slope * x + rng.normal(0, error / cosine, len(x))
-    return load("line_normal", form).with_data(x=x, y=y, y_err=error / cosine)
+def _line(slope: float, form: Parametrization) -> Posterior:
+    """The catalogue's Student-t line, on simulated points whose errors are 0.5 across the line."""
+    x, error = np.linspace(-1, 1, 15), 0.5 * np.hypot(1, slope)
+    y = slope * x + error * np.random.RandomState(0).standard_t(3, len(x))
+    return load("line_student_t", form).with_data(x=x, y=y, y_err=error)
 
 
 def angle(slopes: Sequence[float] = (0.3, 1, 3, 10, 30, 100), **options: Any) -> Study:
-    """The angle and slope forms under one prior, as the same points turn towards the vertical."""
-    targets = {f"{slope:g}": functools.partial(_line, slope, 0.2) for slope in slopes}
+    """The angle and slope forms under one prior, as the line steepens."""
+    targets = {f"{slope:g}": functools.partial(_line, slope) for slope in slopes}
     results = _run(targets, ["angle", "slope", "auto"], options)
     return Study(results, plots.curves(results, "target", "true slope", log=True))
 
 
 def prior(slope: float = 3.0, errors: Sequence[float] = (0.1, 1.0, 3.0), **options: Any) -> Study:
-    """The slope under a prior that is uniform in the angle, and one that is uniform in the slope."""
+    """The slope under a prior that is uniform in the angle, and one uniform in the slope."""
     x, noise = np.linspace(-1, 1, 8), np.random.RandomState(0).normal(size=8)
     flat = {"beta": ("uniform", -50, 50), "alpha": ("uniform", -50, 50)}
 

@@ -37,7 +37,7 @@ class Support(Pytree, abc.ABC):
 
     @property
     def is_bounded(self) -> bool:
-        return bool(np.isfinite(self.bounds[1]).all())
+        return bool(np.isfinite(np.asarray(self.bounds[1])).all())
 
     def _number(self, name: str, value: ArrayLike | None) -> np.ndarray | None:
         """A setting for all elements, or for each."""

@@ -83,7 +83,7 @@ def _refuse(cells: "pd.Series", bad: Any, reason: str) -> None:
 
 
 def _decimal_mark(numeric: list["pd.Series"], separator: str) -> str:
-    """The mark that the cells show. 1,234 and 1.234 show none, and are refused unless it is usual."""
+    """The mark that the cells show. 1,234 shows none, and passes only if its mark is usual."""
     usual = {",": ".", ";": ",", "\t": "."}[separator]
     marked = [(cells, cells.str.extract("([.,])", expand=False).dropna()) for cells in numeric]
     for cells, marks in marked:

@@ -70,9 +70,10 @@ def test_the_best_weight_follows_the_data():
     assert list(found.unstack().idxmax(axis=1)) == ["0", "1"]
 
 
-def test_the_angle_form_holds_up_as_the_line_steepens():
-    found = efficiencies(studies.angle((0.3, 30), seeds=1, **SHORT))
-    assert found["30", "angle"] > 2 * found["30", "slope"]
+def test_angle_and_slope_match_one_reference_on_a_steep_line():
+    table = studies.angle([30], seeds=1).results.table()
+    assert table["z"].max() < 6
+    assert table["failed"]["30", "auto"] == 0
 
 
 def test_the_geometry_and_prior_studies_draw_every_panel():

@@ -33,7 +33,6 @@ def test_the_lines_match_their_exact_leave_one_out_values_with_no_warning():
     table = jaxfit.compare({name: long_fit(name) for name in LINES}, method="bb-pseudo-bma")
     assert list(table.index) == ["line_mixture", "line_student_t", "line_normal"]
     assert 10 in table.loc["line_normal", "repaired"]
-    # Over 20 seeds these three have standard deviations of SDS.
     np.testing.assert_array_less(abs(table["elpd"] - [-14.548, -18.273, -72.951]), [0.15, 0.1, 0.3])
     np.testing.assert_allclose(table["se"], [3.90, 5.18, 33.66], rtol=0.02)
     np.testing.assert_allclose(table["weight"], [0.88, 0.12, 0], atol=0.04)

@@ -90,7 +90,7 @@ def test_a_regression_in_a_users_units():
     np.testing.assert_allclose(new["mean"][..., 0], fit["posterior"]["alpha"].sel(group="c"))
     np.testing.assert_array_equal(new["mean"][..., 1], new["mean"][..., 2])
     assert_moments((new["mean"].values[..., 1] - draws(fit, "mu")) / draws(fit, "sigma"), 0, 1)
-    with pytest.raises(ValueError, match="a column for each of .'year'."):
+    with pytest.raises(ValueError, match=r"a column for each of .'year'."):
         jaxfit.predict(fit, group=["c"], covariate={"month": [1]})
 
 

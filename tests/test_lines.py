@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,8 +23,8 @@ def test_shifting_and_rescaling_changes_only_the_units(noise, x0, sx, y0, sy):
     tidy = line(**CORE, noise=noise)
     post = line(x0 + sx * CORE["x"], y0 + sy * CORE["y"], sy * CORE["y_err"], noise)
     for z in np.random.default_rng(0).normal(size=(4, post.dim)):
-        assert post.logdensity(z) + 15 * np.log(sy) == pytest.approx(tidy.logdensity(z), abs=1e-4)
-        a, b = tidy.constrain(z), post.constrain(z)
+        assert abs(post.logdensity(z) + 15 * np.log(sy) - tidy.logdensity(z)) < 1e-4
+        a, b = jax.device_get((tidy.constrain(z), post.constrain(z)))
         assert b["beta"] * sx / sy == pytest.approx(a["beta"])
         assert (b["alpha"] + b["beta"] * x0 - y0) / sy == pytest.approx(a["alpha"], abs=1e-5)
         assert b["sigma"] / sy == pytest.approx(a["sigma"])
@@ -143,7 +144,7 @@ def test_predictions_from_a_saved_fit(tmp_path):
     table = jaxfit.summary(new, "y", prob=0.8)
     np.testing.assert_allclose(table["high"], new["y"].quantile(0.9, ["chain", "draw"]))
     assert jaxfit.predict(fit)["y"].shape == (4, 1000, 15)
-    with pytest.raises(ValueError, match="cannot predict from .'z'."):
+    with pytest.raises(ValueError, match=r"cannot predict from .'z'."):
         jaxfit.predict(fit, z=[1])
 
 

@@ -187,7 +187,7 @@ def test_warm_up_recovers_from_a_tiny_sigma(form, rest):
         ({"init": {"alpha": [1, 2]}}, r"init\['alpha'\] must have shape"),
         ({"init": {"tau": 1}}, "Unknown parameter"),
         ({"init": np.zeros(3)}, "init must be"),
-        ({"draws": 10**12}, "more than this machine's memory"),
+        ({"draws": 10**12}, "half of this machine's memory"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -211,7 +211,7 @@ def test_ctrl_c_returns_the_draws_so_far(monkeypatch, in_warm_up):
     def interrupted(self, done, *args):
         if in_warm_up or done > 1000:
             signal.default_int_handler(signal.SIGINT, None)
-        block(self, done, *args)
+        return block(self, done, *args)
 
     monkeypatch.setattr(chains.Chains, "_block", interrupted)
     with pytest.warns(jaxfit.SamplingWarning, match="interrupted"):

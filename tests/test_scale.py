@@ -44,7 +44,7 @@ def test_a_large_fit_holds_no_value_for_each_point_and_draw():
 
 
 def test_a_request_that_cannot_fit_is_refused_at_once():
-    with pytest.raises(ValueError, match="GB.*fewer draws or chains"):
+    with pytest.raises(ValueError, match=r"GB.*fewer draws or chains"):
         jaxfit.sample(load("eight_schools"), chains=4096, draws=10**7)
 
 

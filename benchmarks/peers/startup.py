@@ -36,7 +36,8 @@ def model():
     mu, sigma = sample("mu", dist.Normal(0, 3)), sample("sigma", dist.HalfNormal(3))
     z = sample("z", dist.Normal().expand([18]))
     sample("y", dist.Binomial(45, logits=mu + sigma * z), obs=jax.numpy.array(hits))
-mcmc = infer.MCMC(infer.NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
+lengths = dict(num_warmup=1000, num_samples=1000, num_chains=4)
+mcmc = infer.MCMC(infer.NUTS(model), progress_bar=False, **lengths)
 mcmc.run(jax.random.key(0))
 jax.block_until_ready(mcmc.get_samples())
 """,

@@ -18,7 +18,8 @@ from jax import Array
 from jaxfit._compiled import per_signature
 from jaxfit._jaxpr import dependencies, drop_terms
 from jaxfit._pytree import Box, Pytree
-from jaxfit.bijectors import NonCentered, Values, evaluate
+from jaxfit.bijectors import Constrain, NonCentered, Values, evaluate
+from jaxfit.supports import Real
 from jaxfit.target import Target
 
 
@@ -40,6 +41,14 @@ class Group(Pytree, abc.ABC):
     @property
     def shape(self) -> tuple[int, ...]:
         return dict(self.base.layout)[self.name]
+
+    @property
+    def unit(self) -> np.ndarray:
+        """One unconstrained unit of each element, in a `Real` parameter's own units."""
+        constrain = self.base.bijector.parts[0]
+        support = constrain.supports[self.name] if isinstance(constrain, Constrain) else None
+        scale = support.scale if isinstance(support, Real) else None
+        return np.ravel(1.0 if scale is None else scale)
 
     def prior(self, values: Values, data: Any) -> tuple[Array, Array]:
         """Each element's prior precision, and its prior mean times that precision."""

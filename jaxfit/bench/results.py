@@ -135,7 +135,7 @@ class Results:
         for key, row in self.table().iterrows():
             failure = "FAILS" + (f" {row['failed']} of {row['runs']}" if row["runs"] > 1 else "")
             verdict = failure if row["failed"] else "best" if row["best"] else "ok"
-            rows.append([*key, *(cell(row, *column) for column in columns.values()), verdict])  # type: ignore[misc]
+            rows.append([*key, *(cell(row, *column) for column in columns.values()), verdict])
         return rows
 
     def markdown(self) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxfit import _inputs
-from jaxfit.bench.entrants import Build, Entrant, Jaxfit, Own, Settings
+from jaxfit.bench.entrants import Build, Entrant, Jaxfit, Outcome, Own, Settings
 from jaxfit.bench.results import Results
 from jaxfit.bench.scoring import score
 from jaxfit.catalogue import ENTRIES
@@ -97,7 +97,8 @@ def run(
     done = {(run["target"], run["seed"], run["sampler"]) for run in results.runs}
     jobs = [job for t in builders for job in itertools.product([t], map(int, seeds), entrants[t])]
 
-    current, prepared, exact = None, {}, None
+    current, exact = None, None
+    prepared: dict[str, Callable[[int], Outcome]] = {}
     for target, seed, sampler in steps(progress, "runs", [job for job in jobs if job not in done]):
         if target != current:
             current, prepared, exact = target, {}, _reference(builders[target])

@@ -11,7 +11,7 @@ from jaxfit.diagnostics.variables import Parameter, group, parameters
 from jaxfit.diagnostics.verdict import MIN_DRAWS
 from jaxfit.exact import Marginal
 
-MAX_Z = 6  # Standard errors. A thousand comparisons pass it by chance about once in 2,000 runs.
+MAX_Z = 6  # Standard errors: high, since a run makes five comparisons for each element.
 _PROBABILITIES = 0.01, 0.05, 0.5, 0.95, 0.99
 _BATCHES = 40
 
@@ -23,7 +23,7 @@ def _probability_errors(parameter: Parameter, exact: Marginal, p: float) -> tupl
     each = min(length, -(-_BATCHES // chains))
     batches = below[:, : length // each * each].reshape(chains * each, -1, size).mean(1)
     # Draws that never reach a tail have no spread there, so they get that of a good sampler.
-    variance = np.maximum(batches.var(0, ddof=1) / len(batches), 4 * p * (1 - p) / chains / length)
+    variance = np.maximum(batches.var(0, ddof=1) / len(batches), 2 * p * (1 - p) / chains / length)
     share = below.mean((0, 1))
     return share, np.abs(share - p) / np.sqrt(variance + np.ravel(exact.cdf_error) ** 2)
 

@@ -47,7 +47,8 @@ def _priors(written: list[str]) -> dict[str, Any]:
 
 
 def _posteriors(args: argparse.Namespace, found: Table) -> dict[str, Posterior]:
-    values, priors = dict(found.values), _priors(args.prior)
+    values: dict[str, Any] = dict(found.values)
+    priors = _priors(args.prior)
     if args.kind != "line":
         build = getattr(models, f"hierarchical_{args.kind}")
         return {args.kind: build(labels=values.pop("label", None), priors=priors, **values)}

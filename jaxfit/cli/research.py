@@ -67,7 +67,8 @@ def _study(name: str, args: argparse.Namespace) -> "DataTree":
     """Returns the `auto` fit."""
     fits: dict[str, DataTree] = {}
     with (folder := Folder(args.out, name)).draft() as draft:
-        options = _options(args) | {"keep": lambda run, fit: fits.setdefault(run["sampler"], fit)}
+        options = _options(args)
+        options["keep"] = lambda run, fit: fits.setdefault(run["sampler"], fit)
         report(name, results := bench.run([name], ENTRIES[name].forms, **options))
         for run in (run for run in results.runs if run["seed"] == args.seed):
             for problem in run["problems"]:
@@ -83,7 +84,7 @@ def study(args: argparse.Namespace) -> int:
     by_data: dict[bytes, dict[str, DataTree]] = {}
     for name in dict.fromkeys(args.names):
         if "theta" in (fit := _study(name, args))["posterior"].data_vars:
-            by_data.setdefault(fit["observed_data"]["y"].values.tobytes(), {})[name] = fit
+            by_data.setdefault(fit["observed_data"].dataset["y"].values.tobytes(), {})[name] = fit
     for fits in (fits for fits in by_data.values() if len(fits) > 1):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", SamplingWarning)

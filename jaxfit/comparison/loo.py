@@ -33,7 +33,10 @@ def psis(blocks: Blocks, chains: int) -> Loo | None:
     """None for draws that cannot be scored."""
     from arviz_stats.base import array_stats
 
-    totals, low, high, ratios, densities = [], np.inf, -np.inf, 0.0, 0.0
+    totals, (low, high, ratios, densities) = (
+        [np.zeros(0)],
+        np.array([[np.inf], [-np.inf], [0], [0]]),
+    )
     for block in blocks():
         terms = block.reshape(len(block), -1)
         totals.append(terms.sum(1))
@@ -43,19 +46,19 @@ def psis(blocks: Blocks, chains: int) -> Loo | None:
         ratios = ratios * np.exp(lower - low) + np.exp(lower - terms).sum(0)
         densities = densities * np.exp(high - higher) + np.exp(terms - higher).sum(0)
         low, high = lower, higher
-    total = np.concatenate(totals or [[]]).reshape(chains, -1)
+    total = np.concatenate(totals).reshape(chains, -1)
     if total.shape[1] < 25 or np.all(low == high):
         return None
 
-    extreme = total.size / np.asarray(ratios)
+    extreme = total.size / ratios
     elpd, lpd = low + np.log(extreme), high + np.log(densities / total.size)
     efficiency = np.nan_to_num(array_stats.ess(total, method="mean", relative=True))
     varying = np.flatnonzero(high - low > 1e-9)
     smoothed = varying[np.argsort(-extreme[varying])[: max(_SMOOTHED, np.sum(extreme > _MILD))]]
     pareto_k = np.full(len(elpd), np.nan)
     for rows in np.array_split(np.sort(smoothed), len(smoothed) * total.size // _AT_ONCE + 1):
-        terms = columns(blocks, rows).reshape(*total.shape, -1)
-        result = _arviz(terms, float(np.clip(efficiency, 0.05, 1)))
+        chosen = columns(blocks, rows).reshape(*total.shape, -1)
+        result = _arviz(chosen, float(np.clip(efficiency, 0.05, 1)))
         elpd[rows], pareto_k[rows] = result.elpd_i.values, result.pareto_k.values
     return Loo(elpd, lpd, pareto_k, float(result.good_k), result)
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _METHODS = {"stacking": "stacking", "pseudo-bma": "pseudo-BMA", "bb-pseudo-bma": "BB-pseudo-BMA"}
 _COLUMNS = "rank elpd se p elpd_diff dse weight pareto_k repaired ok"
+_REPAIRED = 0.5  # From this Pareto k on, smoothing has a bias that adds up over the points.
 _MOST_BOOTSTRAPPED = 100_000  # The bootstrap holds 1,000 weights for each observation.
 
 
@@ -36,7 +37,7 @@ def compare(
 ) -> "pd.DataFrame":
     """Ranks fits of the same data by ArviZ's PSIS-LOO, best first.
 
-    A point whose Pareto k is too high is repaired by an exact refit. A fit that fails `diagnose`
+    A point whose Pareto k is above 0.5 is repaired by an exact refit. A fit that fails `diagnose`
     comes last and gets no weight, whatever its score.
 
     Args:
@@ -72,13 +73,13 @@ def compare(
     for name in names:
         if score := psis(blocks[name], fits[name]["posterior"].sizes["chain"]):
             scores[name], post = score, posts[name]
-            if ok[name] and post and _unreliable(score):
+            if ok[name] and post and _above(score, _REPAIRED):
                 repaired[name] = _repair(score, Refitter(fits[name], post, refits), progress)
     ok = {name: ok[name] and name in scores for name in names}
     names.sort(key=lambda n: (not ok[n], -scores[n].elpd.sum() if n in scores else np.inf))
     weights = _weights({name: scores[name] for name in names if ok[name]}, method)
 
-    rows = {}
+    rows: dict[Any, dict[str, Any]] = {}
     for rank, name in enumerate(names):
         rows[name] = {"rank": rank, "weight": weights.get(name, 0.0), "ok": ok[name]}
         rows[name] |= {"repaired": repaired.get(name, ())}
@@ -87,7 +88,7 @@ def compare(
         if not ok[name]:
             message = f"{name!r} fails its verdict, so it is ranked last. See jaxfit.diagnose."
             warnings.warn(message, SamplingWarning, stacklevel=2)
-        elif high := sorted(_unreliable(scores[name])):
+        elif high := sorted(_above(scores[name], scores[name].good_k)):
             advice = "Allow more refits" if posts[name] else "Pass posteriors= to repair them"
             message = f"The elpd of {name!r} is unreliable: Pareto k is too high in rows {high}."
             warnings.warn(f"{message} {advice}.", SamplingWarning, stacklevel=2)
@@ -116,15 +117,15 @@ def _require_same_data(fits: Mapping[Any, "DataTree"], blocks: Mapping[Any, Any]
     return int(np.prod(shapes[name]))
 
 
-def _unreliable(score: Loo) -> list[int]:
-    """The rows whose Pareto k is too high, worst first."""
-    return np.argsort(-score.pareto_k)[: np.sum(score.pareto_k > score.good_k)].tolist()
+def _above(score: Loo, k: float) -> list[int]:
+    """The rows whose Pareto k is above `k`, or above ArviZ's limit for few draws, worst first."""
+    return np.argsort(-score.pareto_k)[: np.sum(score.pareto_k > min(k, score.good_k))].tolist()
 
 
 def _repair(score: Loo, refit: Refitter, progress: bool | None) -> tuple[int, ...]:
     """Writes exact values into `score`, and returns their rows."""
     rows = []
-    for row in steps(progress, "refits", _unreliable(score)[: refit.left]):
+    for row in steps(progress, "refits", _above(score, _REPAIRED)[: refit.left]):
         if np.isfinite(exact := refit(row)):
             score.elpd[row], score.pareto_k[row] = exact, np.nan
             rows.append(row)

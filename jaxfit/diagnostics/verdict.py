@@ -67,7 +67,7 @@ class Diagnosis:
 
     @property
     def r_hat(self) -> float:
-        """The largest rank-normalised R-hat, nested if there are superchains, over the model's parameters."""
+        """The parameters' largest rank-normalised R-hat, nested if there are superchains."""
         return _extreme(np.max, self.statistics.r_hat)
 
     @property
@@ -204,6 +204,8 @@ def _sampler_problems(fit: "DataTree", stats: dict[str, np.ndarray]) -> Iterator
         yield Problem("divergences", reason, f"{reparametrize}, or raise target_accept.")
     if "energy" in stats:
         energy = stats["energy"]
+        if energy.shape[1] < 100:  # Too short to be judged one by one.
+            energy = energy.reshape(1, -1)
         with np.errstate(all="ignore"):
             bfmi = np.mean(np.diff(energy) ** 2, axis=1) / energy.var(1)
         if (bfmi < MIN_BFMI).any():

@@ -143,7 +143,7 @@ def _bracket(target: Target) -> tuple[Callable[[np.ndarray], np.ndarray], float,
         level = np.nan_to_num(level, nan=-np.inf)
         reach = level + 2 * np.maximum(u - u[level.argmax()], 0)
         inside = np.flatnonzero(reach > level.max() - _DEPTH)
-        low, high = u[max(inside[0] - 1, 0)], u[min(inside[-1] + 1, len(u) - 1)]
+        low, high = u.take([inside[0] - 1, inside[-1] + 1], mode="clip")
         if len(inside) > len(u) * 0.7:
             break
     ridge = np.array([centre, np.log(width)])

@@ -24,39 +24,41 @@ from jaxfit.target import Target
 _MOST_POINTS, _MOST_OUTLIER_PROBABILITIES = 100_000, 200
 _REPLICATES, _PILOTS = 8, 6
 _MOST_NODES, _MOST_WORK = 2**18, 1e8  # For each replicate. Work is nodes times points.
-_BATCH, _BINS = 2**14, 2**12
+_BATCH = 2**14
 _GOAL = 3e-4  # In probability.
 
 
-class _Tally:
-    """The moments and the histogram of a variable, over weighted nodes.
+def _edges(pilot: np.ndarray) -> np.ndarray:
+    """Of bins that follow the pilot nodes, however narrow their modes, and widen beyond them."""
+    knots = np.quantile(pilot, ndtr(np.linspace(-3, 3, 201)))
+    inner = np.interp(np.arange(0, 200, 1 / 16), np.arange(201), knots)
+    outer = np.ptp(knots) * np.geomspace(1e-7, 1e5, 400)
+    return np.unique(np.concatenate([knots[0] - outer, inner, knots[-1] + outer]))
 
-    The bins are even near the pilot nodes and widen beyond them, so they suit any tail. Outlier
-    probabilities pile up at 0 and 1, and get no histogram.
+
+class _Tally:
+    """The moments and the histogram of a variable, for each replicate.
+
+    Outlier probabilities pile up at 0 and 1, and get no histogram.
     """
 
     def __init__(self, pilot: np.ndarray) -> None:
-        low, self.centre, high = np.quantile(pilot, [0.16, 0.5, 0.84], axis=0, keepdims=True)[:, 0]
-        self.width = 2 * (high - low) if pilot.ndim == 1 else 1.0
+        self.centre, self.edges = np.median(pilot, 0), _edges(pilot) if pilot.ndim == 1 else None
         self.sums = np.zeros((_REPLICATES, 3, *pilot.shape[1:]))
-        self.counts = np.zeros((_REPLICATES, _BINS)) if pilot.ndim == 1 else None
+        self.counts = np.zeros((_REPLICATES, 0 if self.edges is None else len(self.edges) + 1))
 
     def add(self, replicate: int, values: np.ndarray, weights: np.ndarray) -> None:
-        z = (values - self.centre) / self.width
+        z = values - self.centre
         self.sums[replicate] += np.broadcast_arrays(weights.sum(), weights @ z, weights @ z**2)
-        if self.counts is not None:
-            place = ((z / (1 + np.abs(z)) + 1) * (_BINS / 2)).astype(int).clip(0, _BINS - 1)
-            self.counts[replicate] += np.bincount(place, weights, _BINS)
+        if self.edges is not None:
+            place = np.searchsorted(self.edges, values)
+            self.counts[replicate] += np.bincount(place, weights, len(self.edges) + 1)
 
     def _estimate(self, replicates: Any) -> Estimate:
         total, first, second = self.sums[replicates].sum(0)
         mean, sd = first / total, np.sqrt(np.abs(second / total - (first / total) ** 2))
-        moments = np.asarray(self.centre + self.width * mean), np.asarray(self.width * sd)
-        if self.counts is None:
-            return Estimate(*moments)
-        edges = np.linspace(-1, 1, _BINS + 1)[1:-1]
-        grid = self.centre + self.width * edges / (1 - np.abs(edges))
-        return Estimate(*moments, grid, self.counts[replicates].sum(0).cumsum()[:-1] / total)
+        below = None if self.edges is None else self.counts[replicates].sum(0).cumsum()[:-1] / total
+        return Estimate(np.asarray(self.centre + mean), np.asarray(sd), self.edges, below)
 
     def marginal(self) -> Marginal:
         each = [self._estimate([k]) for k in range(_REPLICATES)]

@@ -71,7 +71,7 @@ def judge(method: str, best: Estimate, others: list[Estimate]) -> Marginal:
     between = np.abs(np.diff(best.below, 2)).max(-1) / 8  # What linear interpolation loses.
     beyond = np.maximum(best.below[..., 0], 1 - best.below[..., -1])
     cdf_error = error("below").max(-1) + between + beyond
-    quantiles = Marginal(method, *[np.nan] * 5, best.grid, best.below).quantile
+    quantiles = Marginal(method, 0, 0, 0, 0, 0, best.grid, best.below).quantile
     scale = np.minimum(best.sd, 2 * (quantiles(0.95) - quantiles(0.05)))
     mean, sd = (
         np.where(wrong < MOMENT_TOLERANCE * scale, value, np.nan)[()]

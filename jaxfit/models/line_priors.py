@@ -24,7 +24,8 @@ def _default_priors(noise: str, centre: float, spread: float) -> dict[str, Any]:
         "bg_mean": ("normal", centre, spread),
         "bg_sigma": ("log_normal", np.log(spread), 0.75),
     }
-    return line | {"student_t": {"nu": ("inverse_gamma", 1, 1)}, "mixture": mixture}.get(noise, {})
+    own: dict[str, Any] = {"normal": {}, "student_t": {"nu": ("inverse_gamma", 1, 1)}}
+    return line | own.get(noise, mixture)
 
 
 def _floor(x: np.ndarray, y: np.ndarray) -> float:

@@ -8,7 +8,6 @@ over its spread. The likelihood is computed there too. Every other parameter is 
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -224,18 +223,19 @@ def validate(data: Any) -> Any:
     return data | points
 
 
-def _model(noise: str, density: Callable[[Values, Any, Array], Array], **options: Any) -> Model:
+def _model(noise: str, density: Any, guess: Any = None, derived: Any = _line) -> Model:
     return Model(
         _params,
         _log_prior,
         lambda p, data: density(p, data, _framed(data, "y")) - jnp.log(data["y_frame"][1]),
+        derived=derived,
         predict=_predict,
+        guess=guess,
         validate=validate,
         parametrizations={"angle": Compose(), "slope": Slope()},
         observed=["y"],
         dims={key: ["point"] for key in ("x", "y", "y_err", "x_err", "rho", "p_outlier", "line")},
         name=f"line_{noise}",
-        **{"derived": _line} | options,
     )
 
 

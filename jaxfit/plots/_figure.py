@@ -1,4 +1,4 @@
-"""A figure that a notebook shows without pyplot. Importing matplotlib is slow, so it stands apart."""
+"""A figure that a notebook shows without pyplot. It stands apart, to be imported late."""
 
 import io
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 import jax
-import numpy as np
 
 from jaxfit._jaxpr import dependencies
 from jaxfit.auto.groups import find_groups
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 def diagram(post: Posterior) -> "Figure":
     """Which parameters each group and the observations depend on, with their priors if known."""
     target = Posterior(post.model, post.data, "centered").target
-    params = jax.device_get(target.params(np.zeros(target.dim)))
+    params = jax.device_get(target.params(jax.numpy.zeros(target.dim)))
     parents = dict.fromkeys(target.slices, ()) | {g.name: g.parents for g in find_groups(target)}
     labels = {name: name + (f"[{x.size}]" if x.shape else "") for name, x in params.items()}
     if post.model.log_likelihood is not None:

@@ -73,7 +73,7 @@ def joint(fits: Fits, x: str = "alpha", y: str = "beta") -> "Figure":
         draws = np.array([values(fit, x), values(fit, y)])
         low, high = np.quantile(draws, [0.002, 0.998], axis=1)
         limits = np.transpose([low - (high - low) / 10, high + (high - low) / 10])
-        counts, *edges = np.histogram2d(*draws, bins=80, range=limits)
+        counts, *edges = np.histogram2d(draws[0], draws[1], bins=80, range=limits)
         density = gaussian_filter(counts, 2.5)
         ordered = np.sort(density, axis=None)
         levels = ordered[np.searchsorted(ordered.cumsum() / ordered.sum(), [0.1, 0.5])]

@@ -81,7 +81,7 @@ def shrinkage(fit: "DataTree") -> "Figure":
     axes.scatter(median, place, s=size, color="C0", zorder=3, label="partially pooled, with 90%")
     axes.scatter(own, place, s=size, marker="x", color="C1", linewidths=1, label="own data alone")
     if named:
-        axes.set_yticks(place, [plain(name) for name in fit["posterior"]["group"].values])
+        axes.set_yticks(place, [plain(name) for name in fit["posterior"].dataset["group"].values])
     axes.set(xlabel=label, ylabel="group" if named else "groups, in order of their estimates")
     figure.legend(loc="outside upper center", ncols=3)
     return figure

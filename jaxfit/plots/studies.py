@@ -88,7 +88,8 @@ def priors(slopes: Mapping[tuple[str, str], np.ndarray], truth: float) -> "Figur
     figure, each = panels(len(names))
     for axes, data in zip(each, names, strict=True):
         own = {prior: draws.ravel() for (name, prior), draws in slopes.items() if name == data}
-        bins = np.linspace(*np.quantile(list(own.values()), [0.001, 0.999]), 45)
+        low, high = np.quantile(list(own.values()), [0.001, 0.999])
+        bins = np.linspace(low, high, 45)
         for prior, draws in own.items():
             axes.hist(draws, bins, density=True, histtype="step", linewidth=1.8, label=prior)
         axes.axvline(truth, color="0.4", linestyle=":", label="true slope")

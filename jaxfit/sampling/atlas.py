@@ -149,7 +149,7 @@ def relabel(atlas: Atlas, peaks: Atlas) -> Atlas:
 def around(
     x: np.ndarray, logdensity: np.ndarray, metric: Metric, rng: np.random.Generator
 ) -> Atlas:
-    """Covers the draws of a single mode: a few charts for its shape, and a wide one for its tails."""
+    """Covers one mode's draws: a few charts for its shape, and a wide one for its tails."""
     mean, covariance = x.mean(0)[None], np.diag(x.var(0) + 1e-12)[None]
     atlas = Atlas.build(np.ones(1), mean, covariance, [0], [metric])
     atlas = refit(grow(atlas, x, logdensity, rng), x, None, metric)

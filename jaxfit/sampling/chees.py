@@ -24,11 +24,13 @@ MIN_CHAINS, MIN_WARMUP = 4, 80
 
 @functools.cache
 def _adaptation(iterations: int, max_depth: int) -> Callable[..., Any]:
+    @jax.numpy_rank_promotion("allow")  # BlackJAX relies on it.
     def run(target: Target, given: tuple[Metric, Array, Array, Array]) -> Any:
         from blackjax import chees_adaptation
         from blackjax.adaptation.base import get_filter_adapt_info_fn
 
         metric, x, seed, target_accept = given
+        metric = metric._replace(rank=len(metric.stretch))  # A static loop can be differentiated.
         logdensity = hoist(target.logdensity, x[0])
         adaptation = chees_adaptation(
             lambda z: logdensity(metric.velocity(z)),

@@ -180,6 +180,7 @@ def advance(
 
         def local(start: Any, metric: Metric) -> tuple[Any, Any]:
             leapfrog = _leapfrog(value_and_grad, metric, kick, drift)
+            length: Any
             if kernel.name == "nuts":
                 cap = settings.depth + settings.slack * (state.iteration % 3 == 0)
                 build, length = nuts.build_kernel, _Depth(max_depth, jnp.minimum(cap, max_depth))

@@ -39,7 +39,7 @@ def _from_rows(rows: Any) -> State:
 
 
 def _advance(target: Target, shared: Any, key: Array, row: Array, **static: Any) -> Any:
-    state, block = advance(target, *shared, key, _from_rows(row), **static)
+    state, block = advance(target, shared[0], shared[1], key, _from_rows(row), **static)
     return _as_rows(state, jnp), block
 
 

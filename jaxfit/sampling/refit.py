@@ -89,7 +89,7 @@ class Refitter:
         chains.configure(metric=best.metric)
         for used, fit, survey in zip(layers_of(view.target), fitted, view.surveys, strict=True):
             if final and isinstance(used, Conditional) and isinstance(fit, Conditional):
-                values = used.centering(survey), fit.precision
+                values = used.centering(survey), fit.precision / used.group.unit**2
                 self.learned[used.group.name] = Learned(
                     *(v.reshape(used.group.shape) for v in values)
                 )

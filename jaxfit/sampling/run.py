@@ -29,7 +29,6 @@ from jaxfit.sampling.rescue import Rescuer, round_trip
 _LOW_RANK = 32
 _MAX_DENSE = 2000
 _UNTUNED_STEP = 0.1
-_ESCAPE = 10
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -196,16 +195,13 @@ class Run:
 
     def _find_modes(self) -> bool:
         """Spreads the chains over the modes, and returns whether they need to jump."""
-        position = self.chains.state.position
-        atlas = self.search(self.rng, position[:2], self._unit_metric(), self.options.max_modes)
+        given = self.chains.state.position[: 1 if self.init is None else 8]
+        atlas = self.search(self.rng, given, self._unit_metric(), self.options.max_modes)
         if atlas is None:
             return False
-        if self.init is None:
+        # A chain that was started in a mode of no weight could never jump out of it.
+        if self.init is None or self.options.warmup:
             starts.disperse(self.chains, atlas, self.rng)
-        elif not atlas.jumps and self.options.warmup:
-            # Chains that were started in a mode of no weight must be able to leave it.
-            self.chains.configure(atlas=atlas._replace(jumps=np.array(True)))
-            self.chains.skip(_ESCAPE)
         self.chains.configure(atlas=atlas)
         return bool(atlas.jumps)
 

@@ -29,7 +29,7 @@ Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def _guess(target: Target, row: Array) -> Array:
     """The guess that `row` seeds. A coordinate that falls outside its support becomes 0."""
     assert target.model.guess is not None
-    guess = target.model.guess(keys.key(jnp.resize(row, 2).astype(jnp.uint32)), target.data)
+    guess = target.model.guess(keys.key(jnp.resize(row, (2,)).astype(jnp.uint32)), target.data)
     params = {name: jnp.asarray(guess[name], float) for name in jax.eval_shape(target.params, row)}
     return jnp.nan_to_num(target.unconstrain(params), posinf=0, neginf=0)
 
@@ -136,7 +136,7 @@ class Search:
             x = x[np.unique(np.round(x / _SAME_GUESS), axis=0, return_index=True)[1]]
             # Much data makes each climb costly, and leaves only a few modes in contention.
             count = int(np.clip(_CLIMBERS * 500 / self.target.width, 6, _CLIMBERS))
-            starts = np.vstack([_promising(x, evaluate(x)[0], count), starts[: count // 16]])
+            starts = np.vstack([_promising(x, evaluate(x)[0], count), starts])
         peaks = _climb(evaluate, starts.astype(float))
         if not len(mass := peaks.log_mass):
             return None

@@ -18,7 +18,7 @@ Init = np.ndarray | list[dict[str, np.ndarray]] | None
 
 
 def superchains(chains: int) -> int:
-    """How many starting points many chains share, for nested R-hat. Chain i has number i mod this."""
+    """How many starting points many chains share, for nested R-hat. They take them in turn."""
     return 8 if chains >= 64 else 0
 
 
