@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from jax.scipy.stats import norm
 
 import jaxfit
 from benchmarks.targets import mixture
-from tests.helpers import assert_mean, assert_moments, draws, load, quietly
+from tests.helpers import assert_mean, assert_moments, draws, load, long_fit, quietly
 
 
 def test_many_short_chains_pass_by_nested_r_hat():
@@ -91,3 +92,12 @@ def test_a_lost_or_different_process_is_an_error(fault, message):
     output, code = two_processes(fault)[0]
     assert code != 0
     assert message in output
+
+
+def test_diagnosing_on_threads_leaves_the_warning_filters_alone():
+    fit = long_fit("efron_morris")
+    jaxfit.diagnose(fit)  # ArviZ's imports add filters of their own.
+    warnings.resetwarnings()
+    for _ in range(3):
+        jaxfit.diagnose(fit)
+    assert not warnings.filters

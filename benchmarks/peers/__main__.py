@@ -29,6 +29,7 @@ class Case(NamedTuple):
     build: Callable[[Any], jaxfit.Posterior] | str
     forms: tuple[str, ...]
     size: str = "small"
+    vectorised: bool = True  # Off where it would take minutes. On a CPU it is never the fastest.
 
 
 LENGTHS = {"small": {"warmup": 2000, "draws": 10_000}, "large": {"warmup": 500, "draws": 1000}}
@@ -37,12 +38,18 @@ CASES = {
     **{name: Case(name, ("angle",)) for name in ("line_normal", "line_student_t", "line_mixture")},
     "efron_morris": Case("efron_morris", ("noncentered",)),
     "eight_schools": Case("eight_schools", ("noncentered",)),
-    "mixed_groups": Case("mixed_groups", ("centered",)),
-    "crossed_poisson": Case("crossed_poisson", ("noncentered",)),
-    "radon": Case("radon", ("noncentered",)),
-    "binomial_300": Case(functools.partial(targets.counts, 300), ("noncentered",)),
-    "mixture_10000": Case(functools.partial(targets.mixture, 10_000), ("angle",), "large"),
-    "radon_12573": Case(functools.partial(targets.homes, 12_573, 386), EITHER, "large"),
+    "mixed_groups": Case("mixed_groups", ("centered",), vectorised=False),
+    "crossed_poisson": Case("crossed_poisson", ("noncentered",), vectorised=False),
+    "radon": Case("radon", ("noncentered",), vectorised=False),
+    "binomial_300": Case(
+        functools.partial(targets.counts, 300), ("noncentered",), vectorised=False
+    ),
+    "mixture_10000": Case(
+        functools.partial(targets.mixture, 10_000), ("angle",), "large", vectorised=False
+    ),
+    "radon_12573": Case(
+        functools.partial(targets.homes, 12_573, 386), EITHER, "large", vectorised=False
+    ),
 }
 
 
@@ -54,7 +61,9 @@ def entrants(case: Case) -> dict[str, Any]:
         found |= {f"numpyro {form} {m}": NumPyro(form, m) for m in ("parallel", "vectorized")}
         for arrangement in ("threads", "pmap", "vmap"):
             found[f"blackjax {form} {arrangement}"] = blackjax_by_hand(form, arrangement)
-    return found
+    return {
+        n: e for n, e in found.items() if case.vectorised or not n.endswith(("vmap", "vectorized"))
+    }
 
 
 def fastest(results: bench.Results, target: str) -> dict[str, tuple[str, float]]:

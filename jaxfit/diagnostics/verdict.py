@@ -1,6 +1,7 @@
 """The verdict on a fit, from ArviZ's statistics and the sampler's own."""
 
 import functools
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -125,7 +126,9 @@ def _in_chunks(values: np.ndarray, superchains: int) -> np.ndarray:
     """`_convergence` on every core. NumPy's sorts and transforms leave the interpreter free."""
     chunks = np.array_split(values, min(len(values), values.size // 100_000 + 1))
     convergence = functools.partial(_convergence, superchains=superchains)
-    return np.hstack(list(pool(cores(), "diagnostics").map(convergence, chunks)))
+    # ArviZ silences warnings for a moment, which two threads at once can make permanent.
+    with warnings.catch_warnings():
+        return np.hstack(list(pool(cores(), "diagnostics").map(convergence, chunks)))
 
 
 def _convergence(values: np.ndarray, superchains: int) -> np.ndarray:

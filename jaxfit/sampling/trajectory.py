@@ -64,7 +64,7 @@ def _provide_for_corners(chains: Chains, trials: list[Window], draws: int, max_d
     plain = _stickiness(x)
     correlation = max(plain, _stickiness(np.abs(x - x.mean((0, 1)))))
     atlas = chains.settings.atlas
-    caution = 1 if atlas is None else 4 if atlas.mode.any() else 2
+    caution = 1 if atlas is None else 4 if atlas.jumps else 2
     chains.configure(slack=_SLACK * int((plain if atlas is None else correlation) > _STICKY))
     expected = len(x) * draws * (1 - correlation) / (1 + correlation) / caution
     affordable = min(64, 2**max_depth / 4) / trials[-1].stats["n_steps"].mean()
