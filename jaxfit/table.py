@@ -94,17 +94,13 @@ def _decimal_mark(numeric: list["pd.Series"], separator: str) -> str:
     return usual
 
 
-def _numbers(cells: "pd.Series", kind: str, decimal: str) -> np.ndarray:
+def _numbers(cells: "pd.Series", decimal: str) -> np.ndarray:
     other = ",."[decimal == ","]
     _refuse(
         cells,
         cells.str.contains(other, regex=False),
         f"has {other!r}, but the decimal mark is {decimal!r}.",
     )
-    if kind == "count":
-        _refuse(
-            cells, cells.str.fullmatch(_THOUSANDS), "is ambiguous. Write counts as plain digits."
-        )
     return cells.str.replace(",", ".").to_numpy(object).astype(float)
 
 
@@ -161,10 +157,12 @@ def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) 
     numeric = {
         r: c.str.replace("\u2212", "-") for r, c in found.items() if columns[r].kind != "text"
     }
-    for each in numeric.values():
-        _refuse(each, ~each.str.fullmatch(_NUMBER), "is not a number.")
+    for role, each in numeric.items():
+        _refuse(each, ~each.str.fullmatch(_NUMBER), "is not a plain number.")
+        if columns[role].kind == "count":
+            _refuse(each, each.str.fullmatch(_THOUSANDS), "is ambiguous. Write it in plain digits.")
     decimal = decimal or _decimal_mark(list(numeric.values()), separator)
-    values = {role: _numbers(c, columns[role].kind, decimal) for role, c in numeric.items()}
+    values = {role: _numbers(c, decimal) for role, c in numeric.items()}
     is_total = [v[-1] and np.isclose(v[-1], v[:-1].sum(), 1e-9, 0) for v in values.values()]
     if (
         len(cells) > 2

@@ -42,7 +42,7 @@ def test_numbers_survive_exactly(tmp_path, seed):
     [
         ("title\nx,y_err\n1,2\n\n3,\n", "Row 5, column 'y_err': the cell is empty"),
         ("x,y_err\n1,2\n3\n", "Row 3, column 'y_err': the cell is empty"),
-        ("x,y_err\n1,2\nNA,3\n", "Row 3, column 'x': 'NA' is not a number"),
+        ("x,y_err\n1,2\nNA,3\n", "Row 3, column 'x': 'NA' is not a plain number"),
         ("x,y_err\n1,5,0,2\n", "Row 2 has more cells than the header"),
         ("x;y_err\n1,5;2\n2.5;2\n", "Row 3, column 'x'.*decimal mark is ','"),
         ("x\ty_err\n1,234\t2\n987\t3\n", "Row 2, column 'x': '1,234' is ambiguous"),

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit.auto.groups import Group
-from jaxfit.auto.layer import Layer, gather, least_squares
+from jaxfit.auto.layer import Layer, gather, projector
 from jaxfit.bijectors import Values
 
 
@@ -116,14 +116,15 @@ class Conditional(Layer):
         noise, exponents = survey.noise - origin, np.zeros_like(self.exponents)
         # Too few draws cannot tell the predictors apart.
         design = (predictors - predictors.mean(0)) * (len(value) > 3 * predictors.shape[1])
-        value_slopes = least_squares(design, value)
+        project = projector(design)
+        value_slopes = project @ value
         residual = value - value.mean(0) - design @ value_slopes
         spread = np.einsum("nj,nj->j", residual, residual)
 
         for remaining in range(2 if self.noise else 0, -1, -1):
             score = observed * np.exp(-noise @ exponents)[:, None]
             precision = np.fmax(-np.einsum("nj,nj->j", residual, score) / spread, 0.0)
-            coupling = least_squares(design, score) + precision * value_slopes
+            coupling = project @ score + precision * value_slopes
             information = score.mean(0) + precision * value.mean(0)
             if remaining:
                 fitted = information + design @ coupling - precision * value
@@ -152,4 +153,4 @@ def _gain_step(noise: np.ndarray, fitted: np.ndarray, score: np.ndarray) -> np.n
     weight = np.sqrt(np.einsum("nj,nj->n", fitted, fitted)) + 1e-8
     excess = np.einsum("nj,nj->n", fitted, score - fitted) / weight
     design = weight[:, None] * np.column_stack([np.ones(len(noise)), noise])
-    return least_squares(design, excess, ridge=1e-2)[1:].clip(-2, 2)
+    return (projector(design, ridge=1e-2) @ excess)[1:].clip(-2, 2)

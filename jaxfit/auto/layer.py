@@ -47,8 +47,8 @@ def scatter(values: Values, names: Sequence[str], flat: Array) -> Values:
     return values | {n: p.reshape(values[n].shape) for n, p in zip(names, parts, strict=True)}
 
 
-def least_squares(design: np.ndarray, targets: np.ndarray, ridge: float = 1e-8) -> np.ndarray:
-    """Coefficients for each column of `targets`, with a ridge relative to each predictor's size."""
+def projector(design: np.ndarray, ridge: float = 1e-8) -> np.ndarray:
+    """The matrix from targets to their coefficients. The ridge follows each predictor's size."""
     gram = design.T @ design
     gram[np.diag_indices_from(gram)] += ridge * np.diag(gram) + (np.diag(gram) == 0)
-    return np.linalg.solve(gram, design.T @ targets)
+    return np.linalg.solve(gram, design.T)

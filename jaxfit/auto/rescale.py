@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit._linalg import fisher_covariance, power
-from jaxfit.auto.layer import Layer, gather, least_squares, scatter
+from jaxfit.auto.layer import Layer, gather, projector, scatter
 from jaxfit.bijectors import Values
 
 
@@ -84,7 +84,7 @@ class Rescale(Layer):
         )
         x, g = x @ inverse_root.T, g @ root
 
-        project = least_squares(features, np.eye(len(x)), ridge=10 / len(x))
+        project = projector(features, ridge=10 / len(x))
         shifts, log_scales = project @ (x + g), np.zeros_like(self.log_scales)
         for _ in range(6):
             scale = np.exp(features @ log_scales)

@@ -68,7 +68,7 @@ def geometry(views: Mapping[str, Mapping[str, np.ndarray]]) -> "Figure":
             "sampler's coordinate of alpha",
             "sampler's coordinate of sigma",
         ),
-        ("log sigma", "curvature", "log sigma", "largest curvature, in units of the spread"),
+        ("log sigma", "curvature", "log sigma", "largest curvature, standardised"),
     ]
     figure, flat = panels(len(views), 3, size=(4 * len(views), 10.5))
     for row, (x, y, xlabel, ylabel) in zip(flat.reshape(3, -1), rows, strict=True):
@@ -78,6 +78,7 @@ def geometry(views: Mapping[str, Mapping[str, np.ndarray]]) -> "Figure":
                 axes.sharey(row[0])
             scatter(axes, view[x], view[y], view["diverging"])
             axes.set(title=form, xlabel=xlabel, ylabel=ylabel)
+            axes.get_legend().set_visible(x == "alpha")
     flat[-1].set_yscale("log")
     return figure
 
