@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxfit._jaxpr import hoist
 from jaxfit._xla import compiler_options
@@ -85,17 +86,27 @@ def resident(target: Any) -> list[jax.Array]:
 
 
 @per_signature
-def _submit(fn: jax.tree_util.Partial, *args: Any) -> Future[Any]:
-    lowered = jax.jit(lambda *packed: fn(*map(_unpack, args, packed))).lower(*map(pack, args))
+def _submit(fn: Partial, wrap: Partial, *args: Any) -> Future[Any]:
+    run = wrap(lambda *packed: fn(*map(_unpack, args, packed)), args[0])
+    lowered = jax.jit(run).lower(*map(pack, args))
     return pool(2, "compile").submit(lowered.compile, compiler_options())
 
 
-def submit(fn: Callable[..., Any], *args: Any) -> Future[Any]:
+def _unwrapped(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
+    return fn
+
+
+def submit(
+    fn: Callable[..., Any], *args: Any, wrap: Callable[..., Any] = _unwrapped
+) -> Future[Any]:
     """Traces `fn` for arguments like `args`, once, and compiles it in the background.
 
     The compiled function takes each argument as `pack` gives it.
+
+    Args:
+        wrap: Takes that function and the first argument, and returns the one to compile.
     """
-    return _submit(jax.tree_util.Partial(fn), *args)
+    return _submit(Partial(fn), Partial(wrap), *args)
 
 
 @functools.lru_cache(maxsize=64)

@@ -25,21 +25,23 @@ def compiler_options() -> dict[str, Any]:
     return options
 
 
-def fits_one_kernel(target: Any) -> bool:
+def _fits_one_kernel(target: Any) -> bool:
     """Whether a loop over this target's gradient both needs `as_one_kernel` and allows it."""
     if not _OLD_JAX or jax.default_backend() != "cpu" or target.width > _MAX_WIDTH:
         return False
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), target)
-    program = type(target).value_and_grad.lower(shapes, np.zeros(target.dim)).as_text()
+    program = type(target).value_and_grad.lower(target, np.zeros(target.dim)).as_text()
     return not _NEEDS_RUNTIME.search(program)
 
 
-def as_one_kernel(fn: Callable[..., tuple[Any, jax.Array]]) -> Callable[..., tuple[Any, jax.Array]]:
-    """Marks `fn` as XLA marks a small loop.
+def as_one_kernel(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
+    """Marks `fn`, a loop over the gradient of `target`, as XLA marks a small loop.
 
     The flag that importing jaxfit sets does the same, but only if no backend has started by then,
-    and importing BlackJAX starts one.
+    and importing BlackJAX starts one. `fn` must be the whole program: XLA aborts on some
+    operands that are not the program's own arguments.
     """
+    if not _fits_one_kernel(target):
+        return fn
 
     def marked(*args: Any) -> tuple[Any, jax.Array]:
         rest, array = jax.jit(fn)(*args)

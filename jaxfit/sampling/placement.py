@@ -13,7 +13,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxfit._compiled import cores, pack, pool, resident, submit
-from jaxfit._xla import as_one_kernel, fits_one_kernel
+from jaxfit._xla import as_one_kernel
 from jaxfit.sampling.kernel import Kernel, Settings, State, advance, step_state
 from jaxfit.target import Target
 
@@ -46,9 +46,7 @@ def _advance(target: Target, shared: Any, key: Array, row: Array, **static: Any)
 @functools.cache
 def _in_turn(kernel: Kernel, rows: int) -> Callable[..., Any]:
     def run(target: Target, shared: tuple[Settings, Array], own: Own) -> Any:
-        block: Callable[..., Any] = functools.partial(_advance, kernel=kernel, rows=rows)
-        if fits_one_kernel(target):
-            block = as_one_kernel(block)
+        block = functools.partial(_advance, kernel=kernel, rows=rows)
         if len(own[0]) > 1:
             return jax.lax.map(lambda one: block(target, shared, *one), own)
         result = block(target, shared, *jax.tree.map(lambda x: x[0], own))
@@ -97,14 +95,14 @@ class _Local:
             self.workers = 1 if method == "sequential" else min(cores(), count)
             self.name = "parallel" if self.workers > 1 else "sequential"
             self.rows = int(np.clip(2**17 // target.dim, 4 * self.size, 4096)) // self.size
-            run = _in_turn(kernel, self.rows)
+            start = functools.partial(submit, _in_turn(kernel, self.rows), wrap=as_one_kernel)
         else:
             devices = 1 if method == "vectorized" else min(devices, count)
             self.size, self.workers = -(-count // devices) * devices, 1
             self.name = "parallel" if devices > 1 else "vectorized"
             self.rows = int(np.clip(2**21 // (count * target.dim), 4, 256))
-            run = _together(kernel, self.rows, devices)
-        self.compiled = submit(run, target, shared, _take(own, 0, self.size))
+            start = functools.partial(submit, _together(kernel, self.rows, devices))
+        self.compiled = start(target, shared, _take(own, 0, self.size))
 
     def __call__(
         self, target: Target, shared: Any, own: Own, sink: Sink
