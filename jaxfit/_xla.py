@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
@@ -37,14 +38,18 @@ def as_one_kernel(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
     """Marks `fn`, a loop over the gradient of `target`, as XLA marks a small loop.
 
     The flag that importing jaxfit sets does the same, but only if no backend has started by then,
-    and importing BlackJAX starts one. `fn` must be the whole program: XLA aborts on some
-    operands that are not the program's own arguments.
+    and importing BlackJAX starts one. `fn` is a whole program that returns a tuple.
     """
     if not _fits_one_kernel(target):
         return fn
 
-    def marked(*args: Any) -> tuple[Any, jax.Array]:
-        rest, array = jax.jit(fn)(*args)
-        return rest, set_xla_metadata(array, xla_cpu_small_call="true", inlineable="false")
+    @jax.jit
+    def touching(*args: Any) -> tuple[Any, ...]:
+        # XLA aborts on a marked call with a dead operand, so each leaves a trace in the result.
+        return *fn(*args), jnp.concatenate([x[:1].astype(float) for x in jax.tree.leaves(args)])
+
+    def marked(*args: Any) -> tuple[Any, ...]:
+        *results, trace = touching(*args)
+        return *results, set_xla_metadata(trace, xla_cpu_small_call="true", inlineable="false")
 
     return marked

@@ -113,7 +113,7 @@ class _Local:
 
         def bundle(start: int) -> np.ndarray:
             stop = min(start + self.size, count)
-            state, block = run(*constants, [x.ravel() for x in _take(own, start, self.size)])
+            state, block, *_ = run(*constants, [x.ravel() for x in _take(own, start, self.size)])
             sink(slice(start, stop), np.asarray(block)[: stop - start, : shared[1][0]])
             return np.asarray(state)[: stop - start]
 
