@@ -1,7 +1,8 @@
 """The way back from a fit to its posterior, and to values that the fit was too large to hold."""
 
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,11 +85,15 @@ def natural(fit: "DataTree", post: Posterior) -> tuple[Target, np.ndarray]:
     return Target(post.model, post.data, Compose(), layout), flat
 
 
-def _derived(target: Target, x: Array, name: str) -> Array:
-    return target.constrain(x)[name]
+def omitted(fit: "DataTree") -> list[str]:
+    return json.loads(fit.attrs.get("omitted", "[]"))
 
 
-_PARTS: dict[str, Any] = {"log_likelihood": Target.log_likelihood}
+@functools.cache
+def _computation(name: str) -> Callable[[Target, Array], Array]:
+    if name == "log_likelihood":
+        return Target.log_likelihood
+    return lambda target, x: target.constrain(x)[name]
 
 
 def pointwise(
@@ -114,12 +119,11 @@ def pointwise(
         rows = values.reshape(-1, *values.shape[2:])
         step = max(1, _BLOCK // max(1, rows[:1].size))
         return (rows[start : start + step] for start in range(0, len(rows), step))
-    _inputs.choice("pointwise value", name, json.loads(fit.attrs.get("omitted", "[]")))
+    _inputs.choice("pointwise value", name, omitted(fit))
     target, flat = natural(fit, posterior_of(fit, post))
-    part = _PARTS.setdefault(name, lambda target, x: _derived(target, x, name))
     width = max(np.prod(t.shape, dtype=int) for t in record_types(target).values())
-    compute, rows = Rows(part, target, width=width, most=1024), flat.reshape(-1, target.dim)
-    step = max(1, _BLOCK // width)
+    compute = Rows(_computation(name), target, width=width, most=1024)
+    rows, step = flat.reshape(-1, target.dim), max(1, _BLOCK // width)
     return (compute(target, rows[start : start + step]) for start in range(0, len(rows), step))
 
 

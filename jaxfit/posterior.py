@@ -64,7 +64,7 @@ class Posterior:
         self.model = model
         self.data = _inputs.tree(model.validate(data) if model.validate else data)
         self.coords = {
-            name: _inputs.distinct(f"label on the axis {name!r}", labels)
+            name: _inputs.distinct(f"A label on the axis {name!r}", labels)
             for name, labels in (coords or {}).items()
         }
         self.learned: dict[str, Learned] | None = None

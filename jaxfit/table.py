@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _MOST_BYTES = 500_000_000
 _MOST_TITLE_ROWS = 100
-_NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?"
+_NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 
 
@@ -135,6 +135,13 @@ def _cells(text: str, separator: str, start: int, width: int) -> "pd.DataFrame":
     return cells
 
 
+def _refuse_total(cells: "pd.DataFrame", values: dict[str, np.ndarray]) -> None:
+    named = cells.iloc[-1].str.match(r"(?i)(grand )?(total|sum|all|overall)s?\b").any()
+    adds_up = any(v[-1] and np.isclose(v[-1], v[:-1].sum(), 1e-9, 0) for v in values.values())
+    if len(cells) > 2 and named and adds_up:
+        raise ValueError(f"Row {cells.index[-1]} is a total of the rows above it. Delete it.")
+
+
 def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) -> Table:
     """Reads the columns for each role. No row with any content is ever dropped."""
     if path.stat().st_size > _MOST_BYTES:
@@ -163,13 +170,7 @@ def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) 
             _refuse(each, each.str.fullmatch(_THOUSANDS), "is ambiguous. Write it in plain digits.")
     decimal = decimal or _decimal_mark(list(numeric.values()), separator)
     values = {role: _numbers(c, decimal) for role, c in numeric.items()}
-    is_total = [v[-1] and np.isclose(v[-1], v[:-1].sum(), 1e-9, 0) for v in values.values()]
-    if (
-        len(cells) > 2
-        and cells.iloc[-1].str.match(r"(?i)(grand )?(total|sum|all|overall)s?\b").any()
-        and any(is_total)
-    ):
-        raise ValueError(f"Row {cells.index[-1]} is a total of the rows above it. Delete it.")
+    _refuse_total(cells, values)
     values |= {role: c.to_numpy(object) for role, c in found.items() if role not in numeric}
     headers = {role: str(c.name) for role, c in found.items()}
     unused = [name for name in header if name and name not in headers.values()]

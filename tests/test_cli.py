@@ -82,7 +82,7 @@ def test_a_line_is_fitted_three_ways_and_ranked(tmp_path, capsys):
     assert (tmp_path / "out" / "data" / "mixture_line.png").stat().st_size > 10_000
 
 
-COUNTS = "label,successes,trials\n[red]a,3,40\n$b^$,9,52\nc\x1b[2J,4,31\nd,12,60\ne,0,12\nf,7,45\n"
+COUNTS = "label,successes,trials\n[red]a,3,40\n$b^$,9,52\nc\x1b[2J,4,31\nd,12,60\ne,0,12\ne,7,45\n"
 
 
 def test_labels_stay_text_and_nothing_is_overwritten(tmp_path, capsys):
@@ -90,7 +90,10 @@ def test_labels_stay_text_and_nothing_is_overwritten(tmp_path, capsys):
     first = (tmp_path / "out" / "data" / "summary.json").read_text()
     assert json.loads(first)["fits"]["binomial"]["priors"]["sigma"] == ["half_normal", 1]
     out = capsys.readouterr().out
-    assert all(text in out for text in ("rate[[red]a]", "rate[$b^$]", r"c\x1b[2J", "run passes"))
+    assert all(
+        text in out
+        for text in ("rate[[red]a]", "rate[$b^$]", r"c\x1b[2J", "e (row 7)", "run passes")
+    )
     assert fit(tmp_path, "binomial", COUNTS, "--draws=20") == 3
     assert (tmp_path / "out" / "data" / "summary.json").read_text() == first
     assert (tmp_path / "out" / "data-2" / "binomial_shrinkage.png").exists()

@@ -51,7 +51,8 @@ def _add_fit(commands: Any) -> None:
         parser = _command(kinds, kind, about, run=fit.fit, kind=kind, warmup=1000, draws=1000)
         parser.add_argument("file", type=Path, help="a CSV or TSV file")
         for role, column in fit.COLUMNS[kind].items():
-            about = f"default: {role}" + ("" if column.required else ", if present; '' for none")
+            optional = "" if column.required else ", if present; '' for none"
+            about = f"default: {column.name}{optional}" if column.name else "default: none"
             parser.add_argument(f"--{role.replace('_', '-')}", metavar="COLUMN", help=about)
         if kind == "line":
             noises = [*MODELS, "all"]

@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,8 @@ FAILED_VERDICT = 3
 _LABEL = {"label": Column("label", "text", required=False)}
 COLUMNS = {
     "line": {name: Column(name) for name in ("x", "y")}
-    | {name: Column(name, required=False) for name in ("y_err", "x_err", "rho")},
+    | {name: Column(name, required=False) for name in ("y_err", "x_err")}
+    | {"rho": Column("", required=False)},  # Only when asked for: it may well be a density.
     "binomial": {name: Column(name, "count") for name in ("successes", "trials")} | _LABEL,
     "normal": {name: Column(name) for name in ("effect", "se")} | _LABEL,
 }
@@ -46,12 +48,21 @@ def _priors(written: list[str]) -> dict[str, Any]:
     return priors
 
 
+def _labels(given: np.ndarray | None, rows: np.ndarray) -> list[str]:
+    """A distinct one for each group. The file's row stands in, or tells namesakes apart."""
+    if given is None:
+        return [f"row {row}" for row in rows]
+    counts, pairs = Counter(given), zip(given, rows, strict=True)
+    return [label if counts[label] == 1 else f"{label} (row {row})" for label, row in pairs]
+
+
 def _posteriors(args: argparse.Namespace, found: Table) -> dict[str, Posterior]:
     values: dict[str, Any] = dict(found.values)
     priors = _priors(args.prior)
     if args.kind != "line":
+        labels = _labels(values.pop("label", None), found.rows)
         build = getattr(models, f"hierarchical_{args.kind}")
-        return {args.kind: build(labels=values.pop("label", None), priors=priors, **values)}
+        return {args.kind: build(labels=labels, priors=priors, **values)}
 
     def line(noise: str, foreign: set[str]) -> Posterior:
         own = {name: prior for name, prior in priors.items() if name not in foreign}
@@ -64,11 +75,12 @@ def _posteriors(args: argparse.Namespace, found: Table) -> dict[str, Posterior]:
 
 
 def _read(args: argparse.Namespace) -> tuple[Table, dict[str, Posterior]]:
-    columns = {
-        role: column if name is None else column._replace(name=name, required=True)
-        for role, column in COLUMNS[args.kind].items()
-        if (name := getattr(args, role)) != ""
-    }
+    columns = {}
+    for role, column in COLUMNS[args.kind].items():
+        if (name := getattr(args, role)) is not None:
+            column = column._replace(name=name, required=True)
+        if column.name:
+            columns[role] = column
     if missing := [r for r, c in COLUMNS[args.kind].items() if c.required and r not in columns]:
         raise ValueError(f"--{missing[0]} needs a column's name.")
     try:
@@ -78,7 +90,7 @@ def _read(args: argparse.Namespace) -> tuple[Table, dict[str, Posterior]]:
     try:
         return found, _posteriors(args, found)
     except _inputs.RowError as error:
-        if (header := found.headers.get(error.name.split(" on ")[0])) is None:
+        if (header := found.headers.get(error.name)) is None:
             raise
         place = f"Row {found.rows[error.row]}, column {header!r}"
         raise ValueError(f"{args.file}: {place}: {error.fault}.") from None

@@ -13,7 +13,7 @@ from jaxfit import _inputs
 from jaxfit.comparison.loo import Loo, psis
 from jaxfit.comparison.repair import Refitter
 from jaxfit.diagnostics import SamplingWarning, diagnose
-from jaxfit.origin import find_posterior, pointwise
+from jaxfit.origin import find_posterior, omitted, pointwise
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.progress import steps
 
@@ -99,7 +99,7 @@ def _require_same_data(fits: Mapping[Any, "DataTree"], blocks: Mapping[Any, Any]
     """Returns the number of observations."""
     shapes = {}
     for name, fit in fits.items():
-        if "log_likelihood" not in [*fit.children, *fit.attrs.get("omitted", "").split('"')]:
+        if "log_likelihood" not in [*fit.children, *omitted(fit)]:
             raise ValueError(f"{name!r} has no pointwise log likelihood.")
         shapes[name] = next((block.shape[1:] for block in blocks[name]()), ())
     if len(set(shapes.values())) > 1:

@@ -49,7 +49,8 @@ def sample(
         draws: Iterations of each chain that are kept.
         seed: An integer or a JAX key. The same seed gives the same draws.
         init: Starting points: a dict of some or all natural parameters, or a flat vector. A leading
-            axis gives each chain its own. By default the chains start apart, at random.
+            axis gives each chain its own. By default the chains start apart, at random. With a
+            search for modes, the search starts there too, and the chains start at the modes.
         target_accept: The mean acceptance rate to aim for: by default 0.9 in `auto` coordinates
             and 0.8 in others. Higher means smaller steps.
         max_depth: The most times that a trajectory may double.

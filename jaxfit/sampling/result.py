@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit._compiled import Rows, per_signature
+from jaxfit.bijectors import Supports
 from jaxfit.posterior import Learned, Posterior
 from jaxfit.priors import Prior
 from jaxfit.sampling.chains import Window
@@ -64,15 +65,11 @@ class Draws:
     """The arrays of a result, which the chains fill block by block from their own threads."""
 
     def __init__(self, post: Posterior, chains: int, draws: int) -> None:
-        params, types = post.model.supports(post.data), dict(record_types(post.target))
-        self.omitted = [
-            name if group == "posterior" else group
-            for (group, name), kind in list(types.items())
-            if not (group == "posterior" and name in params)
-            and kind.size > 1
-            and chains * draws * kind.size > _MOST_POINTWISE
-            and types.pop((group, name))
-        ]
+        types, most = record_types(post.target), max(1, _MOST_POINTWISE // (chains * draws))
+        params = {("posterior", name) for name in post.model.supports(post.data)}
+        large = [key for key, kind in types.items() if key not in params and kind.size > most]
+        types = {key: kind for key, kind in types.items() if key not in large}
+        self.omitted = [name if group == "posterior" else group for group, name in large]
         self.width = sum(kind.size for kind in types.values())
         require_memory(
             chains * draws * (self.width + len(STATS)),
@@ -120,6 +117,14 @@ def axes_of(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.
     return {dim: post.coords.get(dim, np.arange(n)) for dim, n in zip(dims, shape, strict=True)}
 
 
+def _as_json(supports: Supports, priors: dict[str, Any], omitted: list[str]) -> dict[str, str]:
+    """The attributes that netCDF has no type for."""
+    bounded = {name: support.bounds for name, support in supports.items() if support.is_bounded}
+    bounds = {name: [np.asarray(end).tolist() for end in ends] for name, ends in bounded.items()}
+    listed = {"parameters": list(supports), "priors": priors, "bounds": bounds, "omitted": omitted}
+    return {key: json.dumps(value) for key, value in listed.items() if value}
+
+
 def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTree":
     """The draws that every chain has reached, with the data and what warm-up learned."""
     import xarray as xr
@@ -160,22 +165,7 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
     for field in Learned._fields if post.learned else ():
         groups[field] = dataset({n: getattr(v, field) for n, v in (post.learned or {}).items()})
 
-    bounds = {
-        n: np.array(np.broadcast_arrays(*s.bounds)).tolist()
-        for n, s in supports.items()
-        if s.is_bounded
-    }
-    listed = {
-        "parameters": list(supports),
-        "priors": priors,
-        "bounds": bounds,
-        "omitted": draws.omitted,
-    }
-    attrs = (
-        {"format_version": FORMAT_VERSION}
-        | {k: json.dumps(v) for k, v in listed.items() if v}
-        | attrs
-    )
+    attrs = {"format_version": FORMAT_VERSION} | _as_json(supports, priors, draws.omitted) | attrs
     children = {name: xr.DataTree(group) for name, group in groups.items()}
     return xr.DataTree(xr.Dataset(attrs=attrs), children)
 

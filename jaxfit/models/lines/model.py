@@ -1,14 +1,11 @@
 """Straight lines with normal, Student-t or mixture noise.
 
 The line alpha + beta x has the angle theta = arctan(beta) and the perpendicular intercept
-alpha_p = alpha cos(theta). A prior that is uniform in those two favours no direction.
-
-Angles depend on the axes' units, so those two are measured in a frame: each axis less its centre,
-over its spread. The likelihood is computed there too. Every other parameter is in the data's units.
+alpha_p = alpha cos(theta). A prior that is uniform in those two favours no direction. The
+likelihood is computed in the frame.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -16,16 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
-from jax.typing import ArrayLike
 
 from jaxfit import _inputs, priors
-from jaxfit.bijectors import Angle, Bijector, Compose, Supports, Values, renamed
+from jaxfit.bijectors import Compose, Supports, Values
 from jaxfit.densities import normal_mixture, student_t
 from jaxfit.model import Model
+from jaxfit.models.lines.frame import EVERY_ANGLE, coordinates, framed, in_frame
+from jaxfit.models.lines.guess import guess
+from jaxfit.models.lines.slope import Slope
 from jaxfit.priors import POSITIVE, REAL, UNIT
-from jaxfit.supports import Real
 
-RANGES = {"theta": (-math.pi / 2, math.pi / 2), "q": UNIT} | dict.fromkeys(
+RANGES = {"theta": EVERY_ANGLE, "q": UNIT} | dict.fromkeys(
     ["sigma", "nu", "bg_sigma", "x_sigma"], POSITIVE
 )
 _ORDER = "theta beta alpha_p alpha sigma nu q bg_mean bg_sigma x_mean x_sigma"
@@ -43,24 +41,8 @@ def _params(data: Any) -> Supports:
     }
 
 
-def _in_frame(p: Values, data: Any) -> tuple[Array, Array]:
-    """The line's intercept and slope in the frame."""
-    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
-    slope = p["beta"] * sx / sy if "beta" in p else jnp.tan(p["theta"])
-    if "alpha" in p:
-        return (p["alpha"] - y0) / sy + slope * x0 / sx, slope
-    return p["alpha_p"] * jnp.sqrt(1 + slope**2), slope
-
-
-def _coordinates(intercept: Array, slope: Array, data: Any) -> Values:
-    """A line in the frame, as `theta` and `alpha_p`, and as `alpha` and `beta`."""
-    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
-    line = {"alpha": y0 + sy * (intercept - slope * x0 / sx), "beta": slope * sy / sx}
-    return line | Angle().inverse({"alpha": intercept, "beta": slope}, data)
-
-
 def _line(p: Values, data: Any) -> Values:
-    return _coordinates(*_in_frame(p, data), data) | p
+    return coordinates(*in_frame(p, data), data) | p
 
 
 class Moments(NamedTuple):
@@ -68,11 +50,6 @@ class Moments(NamedTuple):
 
     mean: Array
     variance: Array
-
-
-def _framed(data: Any, axis: str, values: Any = None) -> Array:
-    centre, spread = data[f"{axis}_frame"]
-    return ((data[axis] if values is None else values) - centre) / spread
 
 
 def _x_variance(p: Values, data: Any) -> Array:
@@ -87,7 +64,7 @@ def _own_variance(p: Values, data: Any) -> Array:
 
 def on_line(p: Values, data: Any) -> Moments:
     """With errors in x, the true x ~ Normal(x_mean, x_sigma) is integrated out (Kelly 2007)."""
-    (intercept, slope), x = _in_frame(p, data), _framed(data, "x")
+    (intercept, slope), x = in_frame(p, data), framed(data, "x")
     mean, variance = intercept + slope * x, _own_variance(p, data)
     if "x_err" not in data:
         return Moments(mean, variance)
@@ -95,14 +72,14 @@ def on_line(p: Values, data: Any) -> Moments:
     shared = data["rho"] * data["y_err"] / data["y_frame"][1] if "rho" in data else 0.0
     pull, leak = x_err / _x_variance(p, data), slope * x_err - shared
     return Moments(
-        mean - leak * pull * (x - _framed(data, "x", p["x_mean"])),
+        mean - leak * pull * (x - framed(data, "x", p["x_mean"])),
         variance + leak**2 * (1 - pull * x_err) - shared**2,
     )
 
 
 def _background(p: Values, data: Any) -> Moments:
     variance = _own_variance(p, data) + (p["bg_sigma"] / data["y_frame"][1]) ** 2
-    return Moments(_framed(data, "y", p["bg_mean"]), variance)
+    return Moments(framed(data, "y", p["bg_mean"]), variance)
 
 
 def _log_prior(p: Values, data: Any) -> Array:
@@ -129,7 +106,7 @@ def _mixture(p: Values, data: Any, y: Array) -> Array:
 
 
 def _with_outlier_probability(p: Values, data: Any) -> Values:
-    y = _framed(data, "y")
+    y = framed(data, "y")
     evidence = _normal(y, _background(p, data)) - _normal(y, on_line(p, data))
     log_odds = jax.scipy.special.logit(p["q"]) + evidence
     return _line(p, data) | {"p_outlier": jax.nn.sigmoid(log_odds)}
@@ -152,61 +129,9 @@ def _predict(p: Values, data: Any, key: Array, x: Any = None, y_err: Any = None)
     noise = (
         jax.random.t(keys[1], p["nu"], shape) if "nu" in p else jax.random.normal(keys[1], shape)
     )
-    (intercept, slope), (y0, sy) = _in_frame(p, data), data["y_frame"]
-    line = intercept + slope * _framed(data, "x")
+    (intercept, slope), (y0, sy) = in_frame(p, data), data["y_frame"]
+    line = intercept + slope * framed(data, "x")
     return {"line": y0 + sy * line, "y": y0 + sy * (mean + jnp.sqrt(variance) * noise)}
-
-
-def _guess(key: Array, data: Any) -> Values:
-    """The line through two random points, drawn towards the others that lie near it."""
-    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
-    x, y = (_framed(data, axis, data[axis][:: len(data[axis]) // 500 + 1]) for axis in "xy")
-    pair = (len(x) * jax.random.uniform(key, (2, 1))).astype(int)
-
-    def refine(_: int, carry: Any) -> Any:
-        weight = carry[0] / carry[0].sum()
-        dx, dy = x - jnp.sum(weight * x), y - jnp.sum(weight * y)
-        slope = jnp.sum(weight * dx * dy) / jnp.sum(weight * dx**2)
-        squares = (dy - slope * dx) ** 2 + 1e-12
-        # Reweighting by a harmonic mean would collapse onto the pair, and by a mean onto them all.
-        scale = jnp.mean((squares + carry[3] ** 2) ** -0.25) ** -2 / 2
-        intercept = jnp.sum(weight * (y - slope * x))
-        return 1 / (1 + squares / (4 * scale**2)) ** 2, intercept, slope, scale
-
-    start = (jnp.arange(len(x))[None] == pair).sum(0) * 1.0, 0.0, 0.0, 0.1
-    _, intercept, slope, scale = jax.lax.fori_loop(0, 5, refine, start)
-    rest = {"sigma": sy * scale / 2, "nu": 0.5, "q": 0.35, "bg_mean": y0, "bg_sigma": sy}
-    return _coordinates(intercept, slope, data) | rest | {"x_mean": x0, "x_sigma": sx}
-
-
-@dataclass(frozen=True)
-class Slope(Bijector):
-    """Samples a line by its slope and intercept in the frame, under the same prior.
-
-    That prior bounds the intercept by a multiple of sqrt(1 + slope^2). A tanh keeps it inside, and
-    is close to the identity away from the bounds.
-    """
-
-    def _bounds(self, data: Any) -> tuple[Array, Array]:
-        low, high = data["priors"]["alpha_p"].args
-        return (high + low) / 2, (high - low) / 2
-
-    def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
-        values, (middle, reach) = Angle().inverse(values, data), self._bounds(data)
-        free = (values["alpha_p"] - middle) / reach
-        log_det = 3 * jnp.log(jnp.cos(values["theta"])) - 2 * jnp.log(jnp.cosh(free))
-        return values | {"alpha_p": middle + reach * jnp.tanh(free)}, log_det
-
-    def inverse(self, values: Values, data: Any) -> Values:
-        middle, reach = self._bounds(data)
-        free = middle + reach * jnp.arctanh((values["alpha_p"] - middle) / reach)
-        return Angle().forward(values | {"alpha_p": free}, data)[0]
-
-    def domain(self, supports: Supports) -> Supports:
-        every_angle = "theta" in supports and supports["theta"].bounds == RANGES["theta"]
-        if not (every_angle and "alpha_p" in supports and supports["alpha_p"].is_bounded):
-            raise ValueError('"slope" needs a prior that allows every theta and bounds alpha_p.')
-        return renamed(supports, theta=("beta", Real()), alpha_p=("alpha", Real()))
 
 
 def validate(data: Any) -> Any:
@@ -227,7 +152,7 @@ def _model(noise: str, density: Any, guess: Any = None, derived: Any = _line) ->
     return Model(
         _params,
         _log_prior,
-        lambda p, data: density(p, data, _framed(data, "y")) - jnp.log(data["y_frame"][1]),
+        lambda p, data: density(p, data, framed(data, "y")) - jnp.log(data["y_frame"][1]),
         derived=derived,
         predict=_predict,
         guess=guess,
@@ -241,6 +166,6 @@ def _model(noise: str, density: Any, guess: Any = None, derived: Any = _line) ->
 
 MODELS = {
     "normal": _model("normal", lambda p, data, y: _normal(y, on_line(p, data))),
-    "student_t": _model("student_t", _student_t, guess=_guess),
-    "mixture": _model("mixture", _mixture, guess=_guess, derived=_with_outlier_probability),
+    "student_t": _model("student_t", _student_t, guess=guess),
+    "mixture": _model("mixture", _mixture, guess=guess, derived=_with_outlier_probability),
 }

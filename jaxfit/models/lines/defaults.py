@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxfit import _inputs
-from jaxfit.models.lines import MODELS, RANGES, validate
+from jaxfit.models.lines.model import MODELS, RANGES, validate
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.priors import read
 

@@ -1,0 +1,36 @@
+"""A line's frame: each axis less its centre, over its spread.
+
+Angles depend on the axes' units, so the angle theta and the perpendicular intercept alpha_p are
+measured here. Every other parameter is in the data's own units.
+"""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfit.bijectors import Angle, Values
+
+EVERY_ANGLE = -math.pi / 2, math.pi / 2
+
+
+def framed(data: Any, axis: str, values: Any = None) -> Array:
+    centre, spread = data[f"{axis}_frame"]
+    return ((data[axis] if values is None else values) - centre) / spread
+
+
+def in_frame(p: Values, data: Any) -> tuple[Array, Array]:
+    """The line's intercept and slope in the frame."""
+    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
+    slope = p["beta"] * sx / sy if "beta" in p else jnp.tan(p["theta"])
+    if "alpha" in p:
+        return (p["alpha"] - y0) / sy + slope * x0 / sx, slope
+    return p["alpha_p"] * jnp.sqrt(1 + slope**2), slope
+
+
+def coordinates(intercept: Array, slope: Array, data: Any) -> Values:
+    """A line in the frame, as `theta` and `alpha_p`, and as `alpha` and `beta`."""
+    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
+    line = {"alpha": y0 + sy * (intercept - slope * x0 / sx), "beta": slope * sy / sx}
+    return line | Angle().inverse({"alpha": intercept, "beta": slope}, data)
