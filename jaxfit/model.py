@@ -24,6 +24,9 @@ class Model(Static):
         log_prior: `(params, data) -> scalar`.
         log_likelihood: `(params, data) -> array`, one term for each observation. A target without
             data needs none.
+        total: `(params, data, weights) -> scalar`, the weighted sum of the log likelihood by a
+            cheaper route, such as sufficient statistics. Only `sample` uses it, and does the work
+            that involves no parameter once for many gradients.
         derived: `(params, data) -> dict` of further values to report.
         predict: `(params, data, key, **new) -> dict` of simulated values, for `jaxfit.predict`.
         guess: `(key, data) -> params`, a random point that may lie near a mode. With it, `sample`
@@ -46,6 +49,7 @@ class Model(Static):
     log_prior: Callable[[Values, Any], ArrayLike]
     log_likelihood: Callable[[Values, Any], ArrayLike] | None = None
     _: KW_ONLY
+    total: Callable[[Values, Any, Array], ArrayLike] | None = None
     derived: Callable[[Values, Any], Values] | None = None
     predict: Callable[..., Values] | None = None
     guess: Callable[[Array, Any], Values] | None = None

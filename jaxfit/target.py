@@ -76,15 +76,18 @@ class Target(Pytree):
     def log_likelihood(self, x: Array) -> Array:
         return self.pointwise(self.params(x))
 
-    def logdensity(self, x: Array) -> Array:
+    def logdensity(self, x: Array, *, in_a_loop: bool = False) -> Array:
         params, log_det = self.bijector.forward(self.split(x), self.data)
         terms, (row, weight) = self.pointwise(params).ravel(), self.discount
         weights = jnp.where(jnp.arange(len(terms)) == row, weight, 1.0)
-        return self.model.log_prior(params, self.data) + jnp.sum(weights * terms) + log_det
+        total = self.model.total if in_a_loop else None
+        likelihood = total(params, self.data, weights) if total else jnp.sum(weights * terms)
+        return jnp.add(self.model.log_prior(params, self.data), likelihood) + log_det
 
     @jax.jit
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
-        return jax.value_and_grad(self.logdensity)(x)
+        """For loops that hoist whatever does not depend on `x`."""
+        return jax.value_and_grad(self.logdensity)(x, in_a_loop=True)
 
     def pointwise(self, params: Values) -> Array:
         if self.model.log_likelihood is None:

@@ -1,5 +1,6 @@
 """The bundled hierarchies on a user's data, and the calibration of every family."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from scipy import stats
 import jaxfit
 from benchmarks.calibration import FAMILIES, calibrate
 from jaxfit import models, priors
+from jaxfit.posterior import discounted
 from tests.helpers import assert_mean, assert_moments, draws, load
 
 SCHOOLS = load("eight_schools", "centered").data
@@ -111,3 +113,16 @@ def test_a_regression_in_a_users_units():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("covariates", [0, 2, 9])
+def test_sufficient_statistics_give_the_pointwise_density(covariates):
+    rng = np.random.default_rng(covariates)
+    columns = dict(enumerate(rng.normal(50, 3, (covariates, 30))))
+    y, group = rng.normal(1e3, 5, 30), [9, *rng.integers(5, size=29)]
+    post = models.varying_intercepts(y, group, columns, parametrization="centered")
+    for each in (post, discounted(post, 0, 0.0), discounted(post, 7, 0.3)):
+        x = rng.normal(size=post.dim)
+        expected = jax.value_and_grad(each.logdensity)(x)
+        for found, wanted in zip(each.target.value_and_grad(x), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-8, atol=1e-8)

@@ -40,6 +40,22 @@ def _log_likelihood(p: Values, data: Any) -> Array:
     return norm.logpdf(data["y"], mean, p["sigma_y"])
 
 
+def _total(p: Values, data: Any, weights: Array) -> Array:
+    """From each group's means and the scatter within groups, so a gradient touches no row."""
+    index, groups = data["group_index"], len(p["alpha"])
+    x = data["x"] - data["x_mean"][None] if "x" in data else jnp.zeros((len(index), 0))
+    rows = jnp.column_stack([data["y"], x])
+    counts = jax.ops.segment_sum(weights, index, groups)
+    sums = jax.ops.segment_sum(weights[:, None] * rows, index, groups)
+    means = sums / jnp.where(counts > 0, counts, 1)[:, None]
+    within = rows - means[index]
+    scatter = within.T @ (weights[:, None] * within)
+
+    residual = jnp.concatenate([jnp.ones(1), -p.get("beta", jnp.zeros(0))])
+    squares = residual @ scatter @ residual + counts @ (means @ residual - p["alpha"]) ** 2
+    return counts.sum() * norm.logpdf(0, 0, p["sigma_y"]) - squares / (2 * p["sigma_y"] ** 2)
+
+
 def _predict(p: Values, data: Any, key: Array, group: Any = None, covariate: Any = None) -> Values:
     """Each row again, or new rows. Groups past the fitted ones are drawn from the population."""
     keys, rows = jax.random.split(key), {"group": data["group_index"], "x": data.get("x")}
@@ -66,6 +82,7 @@ VARYING_INTERCEPTS = Model(
     _params,
     pooled_prior,
     _log_likelihood,
+    total=_total,
     derived=lambda p, data: {"intercept": p["mu"] + jnp.sum(_trend(p, data, np.zeros((1, 1))))},
     predict=_predict,
     validate=_validate,
