@@ -10,7 +10,7 @@ import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # Its subpackages load on first use.
 from scipy.special import expit
 
 from jaxfit.comparison.loo import columns
@@ -88,7 +88,7 @@ class Refitter:
             return expit(below - c + odds).sum(), expit(c - odds - above).sum()
 
         ends = min(np.median(below), above.min()) - 50, max(below.max(), above.max()) + 50
-        root = brentq(lambda c: np.subtract(*shared(c)), *ends, maxiter=500)
+        root = scipy.optimize.brentq(lambda c: np.subtract(*shared(c)), *ends, maxiter=500)
         if shared(root)[0] >= _OVERLAP * min(len(below), len(above)):
             return float(root)
         spread = np.sqrt([np.subtract(*np.quantile(r.terms, [0.9, 0.1])) for r in (low, high)])

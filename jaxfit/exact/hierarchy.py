@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Its subpackages load on first use.
 from jax import Array
 from jax.scipy.special import logsumexp
 from jax.scipy.stats import norm
-from scipy.integrate import cumulative_simpson
-from scipy.interpolate import CubicSpline
 
 from jaxfit.bijectors import Constrain
 from jaxfit.exact.marginal import Estimate, Marginal, judge, require_accuracy
@@ -152,7 +151,7 @@ def _bracket(target: Target) -> tuple[Callable[[np.ndarray], np.ndarray], float,
 
 def _cdf(density: np.ndarray) -> np.ndarray:
     """From a density along an even grid, on the last axis."""
-    below = np.maximum.accumulate(cumulative_simpson(density, initial=0), axis=-1)
+    below = np.maximum.accumulate(scipy.integrate.cumulative_simpson(density, initial=0), axis=-1)
     return below / below[..., -1:]
 
 
@@ -179,13 +178,15 @@ class _Rule:
         return centre, np.sqrt(np.tensordot(self.weight, variance + (mean - centre) ** 2))
 
     def sigma(self, u: np.ndarray) -> Estimate:
-        density = np.exp(CubicSpline(self.u_sigma, np.log(self.weight.sum(1)))(u))
+        density = np.exp(scipy.interpolate.CubicSpline(self.u_sigma, np.log(self.weight.sum(1)))(u))
         nodes = self._values("sigma", self.u_sigma[:, None] + 0 * self.u_mu)
         return Estimate(*self._moments(nodes), self._values("sigma", u), _cdf(density))
 
     def mu(self, u: np.ndarray) -> Estimate:
         rows = zip(self.u_mu, self.level, strict=True)
-        levels = np.array([CubicSpline(*row, extrapolate=False)(u) for row in rows])
+        levels = np.array(
+            [scipy.interpolate.CubicSpline(*row, extrapolate=False)(u) for row in rows]
+        )
         density = np.nansum(np.exp(np.minimum(levels, 1)), 0) * np.gradient(u)
         moments = self._moments(self._values("mu", self.u_mu))
         return Estimate(*moments, self._values("mu", u), _cdf(density))
