@@ -18,14 +18,13 @@ import jax
 import numpy as np
 
 import jaxfit
-from benchmarks.targets import counts, homes, mixture
+from benchmarks.targets import counts, mixture
 from jaxfit.cli.output import print_table
 
 _SCHOOLS, _SHORT = functools.partial(jaxfit.load, "eight_schools"), {"warmup": 200, "draws": 250}
 CASES: dict[str, tuple[Callable[[], jaxfit.Posterior], dict[str, Any]]] = {
     **{f"mixture_{n}": (functools.partial(mixture, n), _SHORT) for n in (100, 10**4, 10**6)},
     **{f"groups_{n}": (functools.partial(counts, n), {}) for n in (100, 1000, 10_000)},
-    "homes_100000": (functools.partial(homes, 100_000, 2000), {}),
     "chains_256": (_SCHOOLS, {"chains": 256, "warmup": 200, "draws": 50}),
     "chains_4096": (_SCHOOLS, {"chains": 4096, "warmup": 200, "draws": 50}),
 }

@@ -53,7 +53,7 @@ def line_mixture(parametrization: Parametrization) -> Posterior:
 
     As `line_normal`, but with probability q ~ Uniform(0, 1) a point is
     Normal(bg_mean, sqrt(0.2^2 + bg_sigma^2)), where bg_mean ~ Normal(0, 1) and
-    bg_sigma ~ HalfNormal(3). Most points may be background, which gives far modes of little weight.
+    bg_sigma ~ HalfNormal(3). Most points may be background, which gives a far, light plateau.
     """
     background = {"bg_mean": ("normal", 0, 1), "bg_sigma": ("half_normal", 3)}
     return _fifteen_points("mixture", parametrization, q=("uniform", 0, 1), **background)
@@ -63,8 +63,8 @@ def line_hogg(parametrization: Parametrization) -> Posterior:
     """The 20 points of Hogg, Bovy and Lang, with outliers.
 
     Their Table 1 (2010, arXiv:1008.4686), as astroML ships it, with the errors in y alone. The
-    model is `models.line` with mixture noise and no scatter. Lines through the outliers make
-    minor modes, and the background's spread has a long tail.
+    model is `models.line` with mixture noise and no scatter. The units are in the hundreds,
+    and four points leave the background's spread a long tail.
     """
     x = [201, 244, 47, 287, 203, 58, 210, 202, 198, 158, 165, 201, 157, 131, 166, 160, 186, 125]
     y = [592, 401, 583, 402, 495, 173, 479, 504, 510, 416, 393, 442, 317, 311, 400, 337, 423, 334]
