@@ -64,7 +64,7 @@ def line_hogg(parametrization: Parametrization) -> Posterior:
 
     Their Table 1 (2010, arXiv:1008.4686), as astroML ships it, with the errors in y alone. The
     model is `models.line` with mixture noise and no scatter. The units are in the hundreds,
-    and four points leave the background's spread a long tail.
+    and so few outliers leave the background's spread a long tail.
     """
     x = [201, 244, 47, 287, 203, 58, 210, 202, 198, 158, 165, 201, 157, 131, 166, 160, 186, 125]
     y = [592, 401, 583, 402, 495, 173, 479, 504, 510, 416, 393, 442, 317, 311, 400, 337, 423, 334]
