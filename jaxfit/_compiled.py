@@ -80,9 +80,10 @@ def _unpack(example: Any, buffers: list[jax.Array]) -> Any:
 
 
 @functools.lru_cache(maxsize=2)
-def resident(target: Any) -> list[jax.Array]:
+def resident(target: Any) -> list[Any]:
     """A target, packed and on the device, for the many calls that warm-up makes with it."""
-    return jax.device_put(pack(target))
+    on_cpu = jax.default_backend() == "cpu"
+    return [x if on_cpu and x.size <= _SMALL else jax.device_put(x) for x in pack(target)]
 
 
 @per_signature
@@ -140,14 +141,17 @@ class Rows:
         run, packed = self.compiled.result(), resident(target)
         *axes, dim = rows.shape
         count = math.prod(axes)
-        padded = np.resize(rows, (max(1, math.ceil(count / self.batch)), self.batch * dim))
+        padded = np.empty((max(1, math.ceil(count / self.batch)) * self.batch, dim))
+        padded[:count].reshape(rows.shape)[...] = rows
+        padded[count:] = padded[0] if count else 0
+        batches = padded.reshape(-1, self.batch * dim)
 
-        def assemble(*parts: jax.Array) -> np.ndarray:
-            whole = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
+        def compute(batch: np.ndarray) -> list[np.ndarray]:
+            return [np.asarray(leaf) for leaf in jax.tree.leaves(run(packed, [batch]))]
+
+        def assemble(parts: tuple[np.ndarray, ...]) -> np.ndarray:
+            whole = np.concatenate(parts) if len(parts) > 1 else parts[0]
             return whole[:count].reshape(*axes, *whole.shape[1:])
 
-        def compute(batch: np.ndarray) -> Any:
-            return jax.block_until_ready(run(packed, [batch]))
-
-        spread = pool(cores(), "rows").map if self.threaded and len(padded) > 1 else map
-        return jax.tree.map(assemble, *spread(compute, padded))
+        spread = pool(cores(), "rows").map if self.threaded and len(batches) > 1 else map
+        return run.out_tree.unflatten(map(assemble, zip(*spread(compute, batches), strict=True)))

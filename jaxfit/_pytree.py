@@ -9,8 +9,11 @@ class Static:
     """Marks objects that are compared by identity and never traced."""
 
 
+_STATIC = str, int, Static
+
+
 def _is_static(leaf: object) -> bool:
-    return not isinstance(leaf, Pytree) and (isinstance(leaf, str | int | Static) or callable(leaf))
+    return isinstance(leaf, _STATIC) or (callable(leaf) and not isinstance(leaf, Pytree))
 
 
 class Pytree:
@@ -24,7 +27,7 @@ class Pytree:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def _flatten(self) -> tuple[list[Any], Any]:
-        parts, structure = jax.tree.flatten(vars(self), is_leaf=lambda x: isinstance(x, Pytree))
+        parts, structure = jax.tree.flatten(vars(self), is_leaf=Pytree.__instancecheck__)
         static = tuple(part if _is_static(part) else None for part in parts)
         traced = [part for part, fixed in zip(parts, static, strict=True) if fixed is None]
         return traced, (structure, static)

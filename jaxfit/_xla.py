@@ -19,7 +19,11 @@ def compiler_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
     # These compile faster and run no slower.
+    options: dict[str, Any]
     options = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+    if jax.config.read("jax_enable_x64"):
+        # A sum in stages takes a pass over memory for each, and 64 bits do not need its accuracy.
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
     if _OLD_JAX:
         # Otherwise no loop with a scatter, such as the gradient of `effect[group]`, is one kernel.
         options["xla_cpu_use_fusion_emitters"] = False

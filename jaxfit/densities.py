@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
@@ -20,6 +21,15 @@ def softplus(x: ArrayLike) -> Array:
     x = jnp.asarray(x, float)
     positive = x >= 0
     return jnp.where(positive, x, 0.0) + jnp.log1p(jnp.exp(jnp.where(positive, -x, x)))
+
+
+@jax.custom_jvp
+def _inverse_root(x: Array) -> Array:
+    """XLA turns any division by a root into `rsqrt`, which it does not vectorise on a CPU."""
+    return jnp.sqrt(1 / x)
+
+
+_inverse_root.defjvps(lambda tangent, root, x: -0.5 * root**3 * tangent)
 
 
 def _log_gamma_ratio(a: Array) -> Array:
@@ -82,7 +92,7 @@ def _proper(weight: ArrayLike) -> Array:
 
 def normal_mixture(x: ArrayLike, weight: ArrayLike, first: Moments, second: Moments) -> Array:
     """`mixture` of two normals, each a mean and a variance, with a single logarithm."""
-    weight, (a, b) = _proper(weight), (1 / jnp.sqrt(v) for _, v in (first, second))
+    weight, (a, b) = _proper(weight), (_inverse_root(jnp.asarray(v, float)) for _, v in (first, second))
     near, far = (jnp.subtract(x, first[0]) * a) ** 2 / 2, (jnp.subtract(x, second[0]) * b) ** 2 / 2
     nearer, (a, b) = near <= far, (weight * a, (1 - weight) * b)
     ratio = jnp.exp(jnp.where(nearer, near - far, far - near))

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxfit._linalg import fisher_covariance
 from jaxfit.sampling import metric as metrics
+from jaxfit.sampling import rng as keys
 from jaxfit.sampling.metric import Metric
 
 CHARTS = 12
@@ -71,7 +72,7 @@ class Atlas(NamedTuple):
 
     def propose(self, key: Array, uniform: Array) -> Array:
         dim, chart = self.mean.shape[1], choose(self.weight, uniform)
-        z, spread = jnp.split(jax.random.normal(key, (dim + freedom(dim),)), [dim])
+        z, spread = jnp.split(keys.normal(key, dim + freedom(dim)), [dim])
         t = z * jax.lax.rsqrt(jnp.mean(spread**2))
         return self.mean[chart] + jnp.sum(self.root[chart] * t[None], -1)
 

@@ -69,7 +69,7 @@ class Chees:
         out = self.compiled.result()(resident(chains.target), pack(self._given()))
         x, step_size, steps, gradients = map(np.asarray, out)
         chains.move(x, *chains.evaluate(chains.target, x))
-        chains.configure(steps=float(steps), harmonic=False, max_step=np.inf)
+        chains.configure(steps=float(steps), harmonic=False, stride=1, max_step=np.inf)
         chains.step_size, chains.thin, chains.placement = step_size, 1, self.placement
         chains.gradients += int(gradients)
         chains.report(self.iterations, 0)

@@ -30,6 +30,7 @@ STATS: dict[str, type] = {
     "reached_max_treedepth": bool,
     "mode": int,
 }
+_JITTER = 0.1
 
 
 class Kernel(NamedTuple):
@@ -49,6 +50,7 @@ class Settings(NamedTuple):
     adapt: Any  # Whether the step size adapts...
     target_accept: Any  # ...and to what mean acceptance rate.
     slack: Any  # Further doublings that every third transition may make.
+    stride: Any = 1  # Leapfrog steps between the points that a trajectory may end at.
     steps: Any = 1.0  # The longest trajectory under "chees".
     atlas: Atlas | None = None  # For a model that may have several modes.
 
@@ -88,12 +90,13 @@ class _Depth:
 
 
 def _leapfrog(
-    value_and_grad: Callable[[Array], Any], metric: Metric, kick: Array, drift: Array
+    value_and_grad: Callable[[Array], Any], metric: Metric, kick: Array, drift: Array, stride: Any
 ) -> Callable[[Any, Array], Any]:
     """Velocity Verlet for a standard normal momentum, with the metric applied to the moves.
 
     Any `kick` and `drift` give a reversible, volume-preserving step. The textbook has h/2 and h.
-    With tan(h/2) and sin(h), a standard normal's trajectory is followed exactly.
+    With tan(h/2) and sin(h), a standard normal's trajectory is followed exactly. Any
+    number of such steps is one too, so BlackJAX sees each `stride` of them as a single step.
     """
 
     def step(state: Any, direction: Array) -> Any:
@@ -105,7 +108,7 @@ def _leapfrog(
         logdensity = jnp.where(logdensity == jnp.inf, -jnp.inf, logdensity)
         return type(state)(position, momentum, logdensity, gradient)
 
-    return step
+    return lambda state, sign: jax.lax.fori_loop(0, stride, lambda _, s: step(s, sign), state)
 
 
 def _select(condition: Array, new: Any, old: Any) -> Any:
@@ -165,21 +168,26 @@ def advance(
     and then `STATS`, with `n_steps` and `diverging` summed over the `thin` transitions.
     """
     from blackjax.adaptation.step_size import dual_averaging_adaptation
-    from blackjax.mcmc import dynamic_hmc, hmc, nuts
+    from blackjax.mcmc import dynamic_hmc, hmc, metrics, nuts
 
     value_and_grad = hoist(target.value_and_grad, state.position)
     _, adapt_step, _ = dual_averaging_adaptation(settings.target_accept)
-    unit_mass, max_depth = jnp.ones(target.dim), kernel.max_depth
+    max_depth = kernel.max_depth
+    unit_mass = metrics.default_metric(jnp.ones(target.dim))._replace(
+        sample_momentum=lambda key, position: rng.normal(key, len(position))
+    )
 
     def transition(_: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, previous = carry
         size = jnp.minimum(jnp.exp(state.step.log_step_size), settings.max_step)
-        kick = jnp.where(settings.harmonic, jnp.tan(size / 2), size / 2)
-        drift = jnp.where(settings.harmonic, 2 * kick / (1 + kick**2), size)
+        # A fixed length could be a whole number of half turns in some direction, so it varies.
+        h = size * (1 + _JITTER * (settings.stride > 1) * (state.iteration % 3 - 1))
+        kick = jnp.where(settings.harmonic, jnp.tan(h / 2), h / 2)
+        drift = jnp.where(settings.harmonic, 2 * kick / (1 + kick**2), h)
         nuts_key = jax.random.fold_in(rng.key(key), state.iteration)
 
         def local(start: Any, metric: Metric) -> tuple[Any, Any]:
-            leapfrog = _leapfrog(value_and_grad, metric, kick, drift)
+            leapfrog = _leapfrog(value_and_grad, metric, kick, drift, settings.stride)
             length: Any
             if kernel.name == "nuts":
                 cap = settings.depth + settings.slack * (state.iteration % 3 == 0)
@@ -209,7 +217,7 @@ def advance(
             "energy": info.energy,
             "acceptance_rate": info.acceptance_rate,
             "step_size": size,
-            "n_steps": before["n_steps"] + info.num_integration_steps + jumps,
+            "n_steps": before["n_steps"] + info.num_integration_steps * settings.stride + jumps,
             "tree_depth": depth,
             "diverging": before["diverging"] + info.is_divergent,
             "reached_max_treedepth": (depth == max_depth) & ~ended,

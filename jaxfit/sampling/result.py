@@ -88,13 +88,15 @@ class Draws:
         return self._record.compiled
 
     def add(self, target: Target, chains: slice, start: int, rows: np.ndarray) -> None:
-        window, stop = Window.of(rows), start + rows.shape[1]
-        new = self._record(target, window.draws), window.stats
-        for store, values in zip(
-            *map(jax.tree.leaves, ((self.values, self.stats), new)), strict=True
-        ):
-            store[chains, start:stop] = values
-        self.complete[chains] = stop
+        length = max(1, self._record.batch // len(rows))  # One batch at a time stays in the cache.
+        for first in range(0, rows.shape[1], length):
+            window = Window.of(rows[:, first : first + length])
+            where = chains, slice(start, start := start + window.draws.shape[1])
+            for key, values in self._record(target, window.draws).items():
+                self.values[key][where] = values
+            for name, values in window.stats.items():
+                self.stats[name][where] = values
+        self.complete[chains] = start
 
 
 def split_data(data: Any) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -176,6 +176,7 @@ class Run:
             "superchains": starts.superchains(self.options.chains) if self.init is None else 0,
             "metric_rank": int(settings.metric.rank),
             "depth_cap": int(settings.depth),
+            "stride": int(settings.stride),
             "integrator": "harmonic" if settings.harmonic else "leapfrog",
             "thin": self.chains.thin,
             "restarts": self.chains.restarts,

@@ -75,12 +75,12 @@ def tuned(
         else:
             misfit = _fit_metric(chains, draws, total, dense=metric == "dense")
         if misfit.shape < nearly_normal and misfit.drift < 1:
-            trajectory.aim(chains, 0.9 / max(1, misfit.shape) ** 0.25, max_depth)
+            trajectory.cruise(chains, 0.9 / max(1, misfit.shape) ** 0.25, max_depth)
         else:
             # Until the metric is good, long trajectories teach less than more windows do.
             depth = min(max_depth, max(6, chains.settings.depth + 1)) if settling else max_depth
             step_size = min(0.5, 4 * float(np.median(chains.step_size)))
-            chains.configure(harmonic=False, depth=depth, max_step=np.inf)
+            chains.configure(harmonic=False, depth=depth, stride=1, max_step=np.inf)
             chains.step_size = step_size
         return misfit
 
