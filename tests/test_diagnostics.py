@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from arviz_base import from_dict
+from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
 import jaxfit
@@ -58,6 +59,24 @@ def test_independent_draws_pass(chains):
     assert diagnosis.ok
     assert list(diagnosis.table.index) == ["fine", "x[a]", "x[b]", "x[c]"]
     assert 700 * chains < diagnosis.ess < 1100 * chains
+
+
+@pytest.mark.parametrize(
+    ("chains", "length", "superchains"), [(4, 500, 0), (3, 9, 0), (64, 71, 8), (67, 70, 8)]
+)
+def test_the_statistics_are_arvizs_own(chains, length, superchains):
+    x = correlated(np.random.default_rng(0).normal(size=(3, chains, length)), 0.5)
+    x[1], x[2] = np.round(x[1], 1), np.exp(9 * x[2])
+    fit = from_dict({"posterior": {"x": np.moveaxis(x, 0, -1)}})
+    fit.attrs["superchains"] = superchains
+    found = jaxfit.diagnose(fit).statistics
+    if superchains:
+        r_hat = array_stats.rhat_nested(x[:, :64], np.arange(64) % 8, method="rank")
+    else:
+        r_hat = array_stats.rhat(x, method="rank")
+    assert found.r_hat == pytest.approx(r_hat)
+    assert found.ess_bulk == pytest.approx(array_stats.ess(x, method="bulk"))
+    assert found.ess_tail == pytest.approx(array_stats.ess(x, method="tail", prob=(0.05, 0.95)))
 
 
 def test_the_screen_raises_no_false_alarm_and_misses_only_narrow_failures():

@@ -1,15 +1,13 @@
 """The verdict on a fit, from ArviZ's statistics and the sampler's own."""
 
-import functools
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxfit._compiled import cores, pool
 from jaxfit.diagnostics import notes
+from jaxfit.diagnostics.convergence import convergence
 from jaxfit.diagnostics.variables import Parameter, Problem, group, parameters
 
 if TYPE_CHECKING:
@@ -113,46 +111,13 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
     if names:
         draws = [parameter.draws[..., indices] for parameter, indices in examined]
         values = np.moveaxis(np.concatenate(draws, axis=-1, dtype=float), -1, 0)
-        statistics = Statistics(names, *_in_chunks(values, int(fit.attrs.get("superchains", 0))))
+        statistics = Statistics(names, *convergence(values, int(fit.attrs.get("superchains", 0))))
         problems += _parameter_problems(values, statistics, min(MIN_ESS, 100 * chains))
     found = [parameter for parameter, _ in examined]
     remarks = [*notes.bounds(fit, found)]
     if "mode" in stats:
         remarks += notes.modes(stats["mode"].astype(int), found)
     return Diagnosis(tuple(problems), divergences, statistics, tuple(remarks))
-
-
-def _in_chunks(values: np.ndarray, superchains: int) -> np.ndarray:
-    """`_convergence` on every core. NumPy's sorts and transforms leave the interpreter free."""
-    chunks = np.array_split(values, min(len(values), values.size // 100_000 + 1))
-    convergence = functools.partial(_convergence, superchains=superchains)
-    # ArviZ silences warnings for a moment, which two threads at once can make permanent.
-    with warnings.catch_warnings():
-        return np.hstack(list(pool(cores(), "diagnostics").map(convergence, chunks)))
-
-
-def _convergence(values: np.ndarray, superchains: int) -> np.ndarray:
-    from arviz_stats.base import array_stats
-
-    result = np.full((3, len(values)), np.nan)
-    usable = np.isfinite(values).all((1, 2)) & (values != values[:, :1, :1]).any((1, 2))
-    if usable.any():
-        values = np.ascontiguousarray(values[usable])
-        half = values.shape[2] // 2
-        # ArviZ wants two chains for R-hat, which a single chain's halves supply.
-        several = values if values.shape[1] > 1 else values[:, 0, : 2 * half].reshape(-1, 2, half)
-        with np.errstate(all="ignore"):
-            if (
-                superchains
-                and (whole := values.shape[1] // superchains * superchains) > superchains
-            ):
-                ids = np.arange(whole) % superchains
-                result[0, usable] = array_stats.rhat_nested(values[:, :whole], ids, method="rank")
-            else:
-                result[0, usable] = array_stats.rhat(several, method="rank")
-            result[1, usable] = array_stats.ess(values, method="bulk")
-            result[2, usable] = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
-    return result
 
 
 def _parameter_problems(values: np.ndarray, stats: Statistics, min_ess: int) -> Iterator[Problem]:
