@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
+from jaxfit import _store
 from jaxfit._jaxpr import hoist
+from jaxfit._pytree import Box
 from jaxfit._xla import compiler_options
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ class _Signature:
     def __init__(self, args: tuple[Any, ...]) -> None:
         leaves, structure = jax.tree.flatten(args)
         self.args = args
-        self.key = structure, tuple((np.shape(x), np.result_type(x)) for x in leaves)
+        self.key = structure, tuple((np.shape(x), np.result_type(x).char) for x in leaves)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -86,34 +87,67 @@ def resident(target: Any) -> list[Any]:
     return [x if on_cpu and x.size <= _SMALL else jax.device_put(x) for x in pack(target)]
 
 
-@per_signature
-def _submit(fn: Partial, wrap: Partial, *args: Any) -> Future[Any]:
-    run = wrap(lambda *packed: fn(*map(_unpack, args, packed)), args[0])
-    lowered = jax.jit(run).lower(*map(pack, args))
-    return pool(2, "compile").submit(lowered.compile, compiler_options())
-
-
 def _unwrapped(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
     return fn
 
 
+def _on_packed(fn: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
+    return lambda *packed: fn(*map(_unpack, args, packed))
+
+
+def _gradient_text(target: Any) -> str | None:
+    """The program of a target's gradient, if its text says all that it does."""
+    args = target, np.zeros(target.dim)
+    packed = [pack(arg) for arg in args]
+    gradient = jax.jit(_on_packed(type(target).value_and_grad, args), keep_unused=True)
+    text = gradient.lower(*packed).as_text()
+    # A callback is only named, and so is a constant that JAX passes as an argument.
+    inputs = text.partition("@main(")[2].partition("\n")[0].count("%arg")
+    return text if inputs == sum(map(len, packed)) and "callback" not in text else None
+
+
+@per_signature
+def _submit(job: Box, *args: Any) -> Future[Any]:
+    fn, wrap, gradient_only = job.content
+    path = _store.locate(
+        (job.content, _Signature(args).key),
+        lambda: _gradient_text(args[0]) if gradient_only else None,
+    )
+    if path and (stored := _store.load(path)):
+        return pool(2, "compile").submit(lambda: stored)
+    run, options = wrap(_on_packed(fn, args), args[0]), compiler_options()
+    lowered = jax.jit(_store.afresh(run) if path else run).lower(*map(pack, args))
+
+    def compile() -> Any:
+        compiled = lowered.compile(options)
+        if path:
+            _store.save(path, compiled)
+        return compiled
+
+    return pool(2, "compile").submit(compile)
+
+
 def submit(
-    fn: Callable[..., Any], *args: Any, wrap: Callable[..., Any] = _unwrapped
+    fn: Callable[..., Any],
+    *args: Any,
+    wrap: Callable[..., Any] = _unwrapped,
+    gradient_only: bool = False,
 ) -> Future[Any]:
     """Traces `fn` for arguments like `args`, once, and compiles it in the background.
 
-    The compiled function takes each argument as `pack` gives it.
+    The compiled function takes each argument as `pack` gives it. The first is a target.
 
     Args:
-        wrap: Takes that function and the first argument, and returns the one to compile.
+        wrap: Takes that function and the target, and returns the one to compile.
+        gradient_only: Whether `fn` calls nothing of the target but `value_and_grad`.
     """
-    return _submit(Partial(fn), Partial(wrap), *args)
+    return _submit(Box((fn, wrap, gradient_only)), *args)
 
 
 @functools.lru_cache(maxsize=64)
 def _over_rows(fn: Callable[..., Any], vectorize: bool) -> Callable[..., Any]:
     if vectorize:
-        return jax.vmap(fn, in_axes=(None, 0))
+        return lambda target, rows: jax.vmap(functools.partial(fn, target))(rows)
     return lambda target, rows: jax.lax.map(hoist(functools.partial(fn, target), rows[0]), rows)
 
 

@@ -10,7 +10,9 @@ import jax
 
 _LOOP_THRESHOLD = "xla_cpu_small_while_loop_byte_threshold"
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
-_CACHE_BYTES = 256 * 2**20
+CACHE_BYTES = 128 * 2**20  # For JAX's cache, and again for `executables`.
+
+executables = ""  # The folder that `_store` uses, if any.
 
 
 def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
@@ -20,6 +22,7 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
     A cache that JAX has been given already stays as it is, and a folder that cannot be written to
     means no cache.
     """
+    global executables
     from platformdirs import user_cache_dir
 
     if folder is None and jax.config.jax_compilation_cache_dir:
@@ -29,8 +32,9 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
         os.makedirs(folder, mode=0o700, exist_ok=True)
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        executables = os.path.abspath(os.path.join(folder, "jaxfit-executables"))
 
 
 def with_single_kernel_loops(flags: str) -> str:

@@ -92,7 +92,8 @@ def _proper(weight: ArrayLike) -> Array:
 
 def normal_mixture(x: ArrayLike, weight: ArrayLike, first: Moments, second: Moments) -> Array:
     """`mixture` of two normals, each a mean and a variance, with a single logarithm."""
-    weight, (a, b) = _proper(weight), (_inverse_root(jnp.asarray(v, float)) for _, v in (first, second))
+    weight = _proper(weight)
+    a, b = (_inverse_root(jnp.asarray(variance, float)) for _, variance in (first, second))
     near, far = (jnp.subtract(x, first[0]) * a) ** 2 / 2, (jnp.subtract(x, second[0]) * b) ** 2 / 2
     nearer, (a, b) = near <= far, (weight * a, (1 - weight) * b)
     ratio = jnp.exp(jnp.where(nearer, near - far, far - near))

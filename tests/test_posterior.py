@@ -124,7 +124,8 @@ def test_importing_is_light_and_starts_no_backend():
     out = run_python("""
         import sys, jaxfit, jax
         jax.config.update("jax_num_cpu_devices", 3)  # Refused once a backend has started.
-        heavy = {"pandas", "matplotlib", "xarray", "arviz_stats", "numpyro"} & set(sys.modules)
+        heavy = {"pandas", "matplotlib", "xarray", "arviz_stats", "optax", "scipy.special"}
+        heavy &= set(sys.modules)
         print(jax.device_count(), jax.numpy.ones(1).dtype, heavy)
     """)
     assert out.split() == ["3", "float64", "set()"]

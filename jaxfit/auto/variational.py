@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxfit.bijectors import Compose, NonCentered
@@ -18,7 +17,7 @@ _STEPS = 3000
 _PARTICLES = 4
 
 
-def _with_weights(target: Target, weights: dict[str, Array]) -> Target:
+def with_weights(target: Target, weights: dict[str, Any]) -> Target:
     parts = (
         replace(part, centering=weights[part.name]) if isinstance(part, NonCentered) else part
         for part in target.bijector.parts
@@ -26,8 +25,10 @@ def _with_weights(target: Target, weights: dict[str, Array]) -> Target:
     return replace(target, bijector=Compose(*parts))
 
 
-def fit_centering(target: Target, given: tuple[Array, Array]) -> Compose:
-    """The target's bijector, with the weights that maximise the evidence lower bound."""
+def fit_centering(target: Target, given: tuple[Array, Array]) -> dict[str, Array]:
+    """Each group's weights that maximise the evidence lower bound."""
+    import optax
+
     (start, seed), shapes = given, dict(target.layout)
     groups = [part.name for part in target.bijector.parts if isinstance(part, NonCentered)]
     initial = start, jnp.full(target.dim, -2.0), {name: jnp.zeros(shapes[name]) for name in groups}
@@ -39,7 +40,7 @@ def fit_centering(target: Target, given: tuple[Array, Array]) -> Compose:
 
     def negative_elbo(params: Any, noise: Array) -> Array:
         mean, log_scale, logits = params
-        logdensity = _with_weights(target, jax.tree.map(jax.nn.sigmoid, logits)).logdensity
+        logdensity = with_weights(target, jax.tree.map(jax.nn.sigmoid, logits)).logdensity
         return (
             -jnp.mean(jax.vmap(lambda z: logdensity(mean + jnp.exp(log_scale) * z))(noise))
             - log_scale.sum()
@@ -54,4 +55,4 @@ def fit_centering(target: Target, given: tuple[Array, Array]) -> Compose:
 
     keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), _STEPS)
     ((_, _, logits), _), _ = jax.lax.scan(step, (initial, optimiser.init(initial)), keys)
-    return _with_weights(target, jax.tree.map(jax.nn.sigmoid, logits)).bijector
+    return jax.tree.map(jax.nn.sigmoid, logits)

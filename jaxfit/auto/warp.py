@@ -1,6 +1,7 @@
 """Makes skewed and heavy-tailed margins, such as that of a log scale, standard normal."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any, Self
 
 import jax
@@ -8,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from scipy.special import ndtr, ndtri
 
 from jaxfit.auto.layer import Layer, gather, scatter
 from jaxfit.bijectors import Values
 
 _MIN_SLOPE = 0.05  # In standard deviations. It keeps either tail from going flat.
 _PENALTY = 2.0  # For each term, in units of the noise that one term can fit.
+# The offset, with each choice of one or more of the three functions.
+_SUBSETS = np.array([(1, *terms) for terms in np.ndindex(2, 2, 2) if any(terms)], bool)
 
 
 def _basis(z: Any, xp: Any) -> tuple[list[Any], list[Any]]:
@@ -80,10 +82,10 @@ class Warp(Layer):
 
     def fit(self, survey: np.ndarray, scores: np.ndarray | None = None) -> Self:
         """Matches quantiles, with the fewest ramps that the draws clearly call for."""
-        n = len(survey)
-        z = np.linspace(-1, 1, 25) * ndtri(1 - 1 / n)
+        n, normal = len(survey), NormalDist()  # SciPy's would add 0.3 s to every process.
+        z = np.linspace(-1, 1, 25) * normal.inv_cdf(1 - 1 / n)
         ordered = np.sort(survey, axis=0)
-        quantiles = ordered[np.round(ndtr(z) * (n + 1) - 1).astype(int).clip(0, n - 1)].T
+        quantiles = ordered[np.clip([round(normal.cdf(at) * (n + 1)) for at in z], 1, n) - 1].T
         centre, spread = quantiles[:, len(z) // 2], ordered.std(0)
         spread = np.where(spread > 0, spread, self.weights.sum(0))
         best = _match_quantiles(z, (quantiles - centre[:, None]) / spread[:, None], _PENALTY / n)
@@ -99,15 +101,13 @@ def _match_quantiles(z: np.ndarray, quantiles: np.ndarray, penalty: float) -> np
     weight = trust / trust.sum() / slope**2
 
     design, rest = np.column_stack([np.ones_like(z), *_basis(z, np)[0]]), quantiles - _MIN_SLOPE * z
-    best, lowest = np.zeros((len(quantiles), 4)), np.full(len(quantiles), np.inf)
-    for terms in ([1], [2], [3], [1, 2], [1, 3], [2, 3], [1, 2, 3]):
-        part = design[:, [0, *terms]]
-        gram = np.einsum("eq,qa,qb->eab", weight, part, part)
-        fitted = np.linalg.solve(gram, ((weight * rest) @ part)[..., None])[..., 0]
-        loss = (weight * (rest - fitted @ part.T) ** 2).sum(1)
-        loss += penalty * (len(terms) + (terms != [1]))
-        better = (loss < lowest) & (fitted[:, 1:] >= 0).all(1)
-        best[better], lowest[better] = 0.0, loss[better]
-        best[np.ix_(better, [0, *terms])] = fitted[better]
-    best[:, 1] += _MIN_SLOPE
-    return best
+    # A term that is left out has a row of the identity, and so a weight of zero.
+    gram = np.tensordot(weight, design[:, :, None] * design[:, None], 1)[:, None]
+    gram = np.where(_SUBSETS[:, :, None] & _SUBSETS[:, None], gram, np.eye(4))
+    moments = ((weight * rest) @ design)[:, None] * _SUBSETS
+    fitted = np.linalg.solve(gram, moments[..., None])[..., 0]
+    loss = np.einsum("eq,esq->es", weight, (rest[:, None] - fitted @ design.T) ** 2)
+    loss += penalty * (_SUBSETS.sum(1) + _SUBSETS[:, 2:].any(1))
+    loss = np.where((fitted[..., 1:] >= 0).all(2) & np.isfinite(loss), loss, np.inf)
+    best = fitted[np.arange(len(loss)), loss.argmin(1)]
+    return np.where(np.isfinite(loss.min(1))[:, None], best, 0.0) + np.array([0, _MIN_SLOPE, 0, 0])

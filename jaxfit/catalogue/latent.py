@@ -5,8 +5,8 @@ Their data are simulated with NumPy's `RandomState`, whose stream never changes.
 
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Its subpackages load on first use.
 from jax.scipy.stats import norm, poisson
-from scipy.special import expit
 
 from jaxfit.densities import binomial_logit, half_cauchy, half_normal, log_normal
 from jaxfit.model import Model
@@ -106,4 +106,6 @@ def item_response(parametrization: Parametrization) -> Posterior:
     """
     rng = np.random.RandomState(5)
     logit = np.outer(rng.normal(size=80), rng.lognormal(0, 0.3, 15)) - rng.normal(0, 1, 15)
-    return Posterior(_ITEMS, {"correct": rng.binomial(1, expit(logit))}, parametrization)
+    return Posterior(
+        _ITEMS, {"correct": rng.binomial(1, scipy.special.expit(logit))}, parametrization
+    )

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy  # Its subpackages load on first use.
-from scipy.special import expit
 
 from jaxfit.comparison.loo import columns
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
@@ -85,6 +84,7 @@ class Refitter:
         odds = np.log(len(above) / len(below))
 
         def shared(c: float) -> tuple[float, float]:
+            expit = scipy.special.expit
             return expit(below - c + odds).sum(), expit(c - odds - above).sum()
 
         ends = min(np.median(below), above.min()) - 50, max(below.max(), above.max()) + 50

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtr
+import scipy  # Its subpackages load on first use.
 
 from jaxfit.exact.marginal import Estimate, Marginal, judge
 from jaxfit.posterior import Posterior
@@ -11,7 +11,7 @@ from jaxfit.posterior import Posterior
 
 def _normal(sd: float) -> Marginal:
     z = np.linspace(-8, 8, 16_001)
-    exact = Estimate(np.zeros(()), np.array(sd), sd * z, ndtr(z))
+    exact = Estimate(np.zeros(()), np.array(sd), sd * z, scipy.special.ndtr(z))
     return judge("closed form", exact, [exact])
 
 
@@ -20,7 +20,9 @@ def _mixed(sd: float, grid: np.ndarray, score: Callable[..., np.ndarray], size: 
 
     def estimate(nodes: int) -> Estimate:
         z = np.linspace(-8, 8, nodes)
-        below = np.average(ndtr(score(grid[:, None], z)), axis=1, weights=np.exp(-(z**2) / 2))
+        below = np.average(
+            scipy.special.ndtr(score(grid[:, None], z)), axis=1, weights=np.exp(-(z**2) / 2)
+        )
         tables = (np.broadcast_to(table, (*size, len(grid))) for table in (grid, below))
         return Estimate(np.zeros(size), np.full(size, sd), *tables)
 

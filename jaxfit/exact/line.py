@@ -9,8 +9,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Its subpackages load on first use.
 from jax import Array
-from scipy.special import chdtri, ndtr, ndtri
 
 from jaxfit._compiled import Rows
 from jaxfit.exact.marginal import Estimate, Marginal, judge, require_accuracy
@@ -30,7 +30,7 @@ _GOAL = 3e-4  # In probability.
 
 def _edges(pilot: np.ndarray) -> np.ndarray:
     """Of bins that follow the pilot nodes, however narrow their modes, and widen beyond them."""
-    knots = np.quantile(pilot, ndtr(np.linspace(-3, 3, 201)))
+    knots = np.quantile(pilot, scipy.special.ndtr(np.linspace(-3, 3, 201)))
     inner = np.interp(np.arange(0, 200, 1 / 16), np.arange(201), knots)
     outer = np.ptp(knots) * np.geomspace(1e-7, 1e5, 400)
     return np.unique(np.concatenate([knots[0] - outer, inner, knots[-1] + outer]))
@@ -74,9 +74,11 @@ def _evaluate(target: Target, x: Array) -> tuple[Array, dict[str, Array]]:
 def _nodes(atlas: Atlas, uniform: np.ndarray) -> np.ndarray:
     """Maps the unit cube, of two dimensions more, onto the atlas."""
     chart = np.searchsorted(np.cumsum(atlas.weight)[:-1], uniform[:, 0])
-    normal, nu = ndtri(uniform[:, 1:] + 2.0**-32), charts.freedom(atlas.mean.shape[1])
+    normal, nu = scipy.special.ndtri(uniform[:, 1:] + 2.0**-32), charts.freedom(atlas.mean.shape[1])
     table = np.linspace(-6.5, 6.5, 4001)  # The exact quantile function is slow.
-    log_spread = np.interp(normal[:, 0], table, np.log(chdtri(nu, ndtr(table)) / nu) / 2)
+    log_spread = np.interp(
+        normal[:, 0], table, np.log(scipy.special.chdtri(nu, scipy.special.ndtr(table)) / nu) / 2
+    )
     t = normal[:, 1:] * np.exp(-log_spread)[:, None]
     return atlas.mean[chart] + np.einsum("nij,nj->ni", atlas.root[chart], t)
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import expit
+import scipy  # Its subpackages load on first use.
 
 from jaxfit.origin import posterior_mean, recorded_data
 from jaxfit.plots._common import panels, plain, some, values
@@ -70,7 +70,7 @@ def shrinkage(fit: "DataTree") -> "Figure":
     """Each group's own estimate beside its partially pooled one, with a 90% interval."""
     alpha, mu = values(fit, "alpha"), np.median(values(fit, "mu"))
     own, label = _unpooled(fit)
-    link = expit if label == "rate" else np.asarray
+    link = scipy.special.expit if label == "rate" else np.asarray
     low, median, high = link(np.quantile(alpha, [0.05, 0.5, 0.95], axis=0))
     order, named = np.argsort(median), len(own) <= _MOST_LABELS
     place, size = np.argsort(order), 22 if named else 6

@@ -6,15 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxfit._compiled import Rows
-from jaxfit.sampling.kernel import STATS, Kernel, Settings, State, step_state
-from jaxfit.sampling.placement import Placement
+from jaxfit.sampling.kernel import STATS, Kernel, Settings, State, Step
+from jaxfit.sampling.placement import Placement, Sink
 from jaxfit.target import Target
 
 _BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait.
 _WINDOW_ELEMENTS = 2**20  # How many numbers a warm-up window keeps.
-
-# Takes a slice of the chains, the index of their first new row, and those rows.
-Sink = Callable[[slice, int, np.ndarray], None]
 
 
 class Window(NamedTuple):
@@ -34,6 +31,10 @@ def subsample(draws: np.ndarray, total: int) -> np.ndarray:
     chains, length, _ = draws.shape
     count = min(length, max(4, total // chains))
     return draws[:, np.linspace(length - 1, 0, count).astype(int)[::-1]]
+
+
+def _value_and_grad(target: Target, x: Any) -> Any:
+    return target.value_and_grad(x)
 
 
 class Chains:
@@ -59,7 +60,7 @@ class Chains:
         self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))
         self.method = method
         self.placement = self.place(Kernel("nuts", max_depth))
-        self.evaluate = Rows(Target.value_and_grad, target, width=target.width, most=128)
+        self.evaluate = Rows(_value_and_grad, target, width=target.width, most=128)
 
     def _arguments(self, length: int, thin: int) -> tuple[Target, Any, Any, State]:
         return self.target, (self.settings, np.array([length, thin])), self.keys, self.state
@@ -89,7 +90,7 @@ class Chains:
         """Runs `rows * thin` iterations, and hands every `thin`th to `sink`, on its own thread."""
         done = 0
         while done < rows:
-            length = min(rows - done, self.placement.rows, max(1, self._pace // thin))
+            length = min(rows - done, self.placement.longest, max(1, self._pace // thin))
             rate = length * thin / self._block(done, length, thin, sink)
             self._pace = max(1, int(rate * _BLOCK_SECONDS))
             done += length
@@ -98,8 +99,8 @@ class Chains:
         """Returns the seconds that it took."""
         counts = []
 
-        def receive(chains: slice, block: np.ndarray) -> None:
-            sink(chains, done, block)
+        def receive(chains: slice, start: int, block: np.ndarray) -> None:
+            sink(chains, done + start, block)
             stats = Window.of(block).stats
             counts.append((stats["n_steps"].sum(), stats["diverging"].sum()))
 
@@ -127,8 +128,8 @@ class Chains:
         return Window.of(rows)
 
 
-def _restart(size: np.ndarray) -> Any:
+def _restart(size: np.ndarray) -> Step:
     """BlackJAX's initial state, built on the host so that it compiles nothing."""
     log_size = np.log(size)
     count, error = np.ones(len(size), int), np.zeros(len(size))
-    return step_state(log_size, log_size, count, error, log_size + np.log(10))
+    return Step(log_size, log_size, count, error, log_size + np.log(10))

@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from jax import Array
 
 from jaxfit._compiled import pack, resident, submit
@@ -26,6 +25,7 @@ MIN_CHAINS, MIN_WARMUP = 4, 80
 def _adaptation(iterations: int, max_depth: int) -> Callable[..., Any]:
     @jax.numpy_rank_promotion("allow")  # BlackJAX relies on it.
     def run(target: Target, given: tuple[Metric, Array, Array, Array]) -> Any:
+        import optax
         from blackjax import chees_adaptation
         from blackjax.adaptation.base import get_filter_adapt_info_fn
 

@@ -55,20 +55,24 @@ class Settings(NamedTuple):
     atlas: Atlas | None = None  # For a model that may have several modes.
 
 
+class Step(NamedTuple):
+    """The fields of BlackJAX's dual-averaging state, for the host to set without importing it."""
+
+    log_step_size: Any
+    log_step_size_avg: Any
+    step: Any
+    avg_error: Any
+    mu: Any
+
+
 class State(NamedTuple):
     """What a chain carries from one transition to the next."""
 
     position: Any
     logdensity: Any
     gradient: Any
-    step: Any  # BlackJAX's dual-averaging state.
+    step: Step
     iteration: Any
-
-
-def step_state(*fields: Any) -> Any:
-    from blackjax.adaptation.step_size import DualAveragingAdaptationState
-
-    return DualAveragingAdaptationState(*fields)
 
 
 @dataclass(frozen=True)
@@ -167,7 +171,10 @@ def advance(
     Returns the new state and a block of `rows` rows. Each of its first `length` holds a position
     and then `STATS`, with `n_steps` and `diverging` summed over the `thin` transitions.
     """
-    from blackjax.adaptation.step_size import dual_averaging_adaptation
+    from blackjax.adaptation.step_size import (
+        DualAveragingAdaptationState,
+        dual_averaging_adaptation,
+    )
     from blackjax.mcmc import dynamic_hmc, hmc, metrics, nuts
 
     value_and_grad = hoist(target.value_and_grad, state.position)
@@ -176,6 +183,9 @@ def advance(
     unit_mass = metrics.default_metric(jnp.ones(target.dim))._replace(
         sample_momentum=lambda key, position: rng.normal(key, len(position))
     )
+
+    def adapt(step: Step, rate: Array) -> Step:
+        return Step(**adapt_step(DualAveragingAdaptationState(**step._asdict()), rate)._asdict())
 
     def transition(_: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, previous = carry
@@ -206,9 +216,7 @@ def advance(
             new, info, mode = _across_modes(
                 atlas, value_and_grad, local, settings.metric, jump_key, here
             )
-        step = jax.lax.cond(
-            settings.adapt, adapt_step, lambda step, _: step, state.step, info.acceptance_rate
-        )
+        step = jax.lax.cond(settings.adapt, adapt, lambda s, _: s, state.step, info.acceptance_rate)
         depth = getattr(info, "num_trajectory_expansions", 0)
         ended = getattr(info, "is_turning", True) | info.is_divergent
         before = dict(zip(STATS, previous, strict=True))

@@ -1,6 +1,7 @@
 """Where chains run: on threads, vectorised on each device, and over several processes."""
 
 import functools
+import sys
 import time
 import zlib
 from collections.abc import Callable
@@ -14,14 +15,15 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxfit._compiled import cores, pack, pool, resident, submit
 from jaxfit._xla import as_one_kernel
-from jaxfit.sampling.kernel import Kernel, Settings, State, advance, step_state
+from jaxfit.sampling.kernel import Kernel, Settings, State, Step, advance
 from jaxfit.target import Target
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
 _FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bundles of the second.
 
-# Takes a slice of the chains and their block, with axes (chain, row, column).
-Sink = Callable[[slice, np.ndarray], None]
+# Takes a slice of the chains, the index of their first new row, and those rows, with axes
+# (chain, row, column).
+Sink = Callable[[slice, int, np.ndarray], None]
 Own = tuple[Any, Any]  # The chains' keys and states, with a row for each chain.
 
 
@@ -34,7 +36,7 @@ def _as_rows(state: State, xp: Any) -> Any:
 def _from_rows(rows: Any) -> State:
     dim = (rows.shape[-1] - 7) // 2
     logdensity, iteration, size, average, count, error, goal = (rows[..., i] for i in range(7))
-    step = step_state(size, average, count.astype(int), error, goal)
+    step = Step(size, average, count.astype(int), error, goal)
     return State(rows[..., 7:-dim], logdensity, rows[..., -dim:], step, iteration.astype(int))
 
 
@@ -78,7 +80,7 @@ def _take(own: Any, start: int, size: int) -> Any:
 
 
 class _Local:
-    """Runs a block of every chain in this process.
+    """Runs a block of every chain in this process, `rows` rows in each call.
 
     On a CPU, threads call one compiled chain, so that no chain waits for another's trajectory.
     Elsewhere one call runs them all, under `vmap` on each device.
@@ -87,6 +89,8 @@ class _Local:
         shared: Examples of the settings and the counts that `advance` takes.
     """
 
+    longest = sys.maxsize  # The most rows in a block.
+
     def __init__(self, method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> None:
         count, devices = len(own[0]), jax.local_device_count()
         over_cores = method == "auto" or (method == "parallel" and devices == 1)
@@ -94,7 +98,7 @@ class _Local:
             self.size = 1 if count <= _FEW_CHAINS else _BUNDLE
             self.workers = 1 if method == "sequential" else min(cores(), count)
             self.name = "parallel" if self.workers > 1 else "sequential"
-            self.rows = int(np.clip(2**17 // target.dim, 4 * self.size, 4096)) // self.size
+            self.rows = int(np.clip(2**17 // target.dim, 4 * self.size, 2048)) // self.size
             start = functools.partial(submit, _in_turn(kernel, self.rows), wrap=as_one_kernel)
         else:
             devices = 1 if method == "vectorized" else min(devices, count)
@@ -102,20 +106,24 @@ class _Local:
             self.name = "parallel" if devices > 1 else "vectorized"
             self.rows = int(np.clip(2**21 // (count * target.dim), 4, 256))
             start = functools.partial(submit, _together(kernel, self.rows, devices))
-        self.compiled = start(target, shared, _take(own, 0, self.size))
+        self.compiled = start(target, shared, _take(own, 0, self.size), gradient_only=True)
 
     def __call__(
         self, target: Target, shared: Any, own: Own, sink: Sink
     ) -> tuple[np.ndarray, float]:
         """Returns the new states, and the seconds that the block took."""
         run, count, begin = self.compiled.result(), len(own[0]), time.perf_counter()
-        constants = resident(target), pack(shared)
+        packed, (settings, (length, thin)) = resident(target), shared
+        parts = {row: min(self.rows, length - row) for row in range(0, length, self.rows)}
+        given = {rows: pack((settings, np.array([rows, thin]))) for rows in set(parts.values())}
 
         def bundle(start: int) -> np.ndarray:
-            stop = min(start + self.size, count)
-            state, block, *_ = run(*constants, [x.ravel() for x in _take(own, start, self.size)])
-            sink(slice(start, stop), np.asarray(block)[: stop - start, : shared[1][0]])
-            return np.asarray(state)[: stop - start]
+            (keys, state), used = _take(own, start, self.size), min(self.size, count - start)
+            for row, rows in parts.items():
+                out = run(packed, given[rows], [keys.ravel(), state.ravel()])
+                state, block = map(np.asarray, out[:2])
+                sink(slice(start, start + used), row, block[:used, :rows])
+            return state[:used]
 
         states = pool(self.workers, "chains").map(bundle, range(0, count, self.size))
         return np.concatenate(list(states)), time.perf_counter() - begin
@@ -130,7 +138,8 @@ class _Hosts:
     def __init__(self, method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> None:
         self.size = -(-len(own[0]) // jax.process_count())
         self.local = _Local(method, kernel, target, shared, _take(own, 0, self.size))
-        self.name, self.rows, self.compiled = self.local.name, self.local.rows, self.local.compiled
+        self.name, self.compiled = self.local.name, self.local.compiled
+        self.longest = self.local.rows  # What is gathered at once.
         self._require_agreement(target, shared, own)
 
     def _gather(self, values: Any) -> Any:
@@ -155,12 +164,14 @@ class _Hosts:
         self._require_agreement(target.bijector, shared, own)
         mine, length = _take(own, jax.process_index() * self.size, self.size), int(shared[1][0])
         blocks: dict[int, np.ndarray] = {}
-        state, seconds = self.local(target, shared, mine, lambda s, b: blocks.update({s.start: b}))
+        state, seconds = self.local(
+            target, shared, mine, lambda chains, _, block: blocks.update({chains.start: block})
+        )
         # Each shape compiles a gather of its own, so the lengths are rounded up.
         rows = range(4 ** (length.bit_length() // 2 + length.bit_length() % 2))
         block = np.concatenate([blocks[i] for i in sorted(blocks)]).take(rows, 1, mode="clip")
         state, block, seconds = self._gather((state, block, np.array([seconds])))
-        sink(slice(None), block[: len(own[0]), :length])
+        sink(slice(None), 0, block[: len(own[0]), :length])
         return state[: len(own[0])], float(np.max(seconds))
 
 
@@ -172,7 +183,7 @@ class Placement:
     ) -> None:
         kind = _Hosts if jax.process_count() > 1 else _Local
         self._run = run = kind(method, kernel, target, shared, (keys, _as_rows(state, np)))
-        self.name, self.rows, self.compiled = run.name, run.rows, run.compiled
+        self.name, self.longest, self.compiled = run.name, run.longest, run.compiled
 
     def __call__(
         self, target: Target, shared: Any, keys: Any, state: State, sink: Sink

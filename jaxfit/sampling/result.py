@@ -84,7 +84,7 @@ class Draws:
 
     def compile(self, target: Target) -> Any:
         record = _recorder(tuple(self.values))
-        self._record = Rows(record, target, width=self.width, most=1024, vectorize=True)
+        self._record = Rows(record, target, width=self.width, most=2048, vectorize=True)
         return self._record.compiled
 
     def add(self, target: Target, chains: slice, start: int, rows: np.ndarray) -> None:
@@ -168,8 +168,9 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         groups[field] = dataset({n: getattr(v, field) for n, v in (post.learned or {}).items()})
 
     attrs = {"format_version": FORMAT_VERSION} | _as_json(supports, priors, draws.omitted) | attrs
-    children = {name: xr.DataTree(group) for name, group in groups.items()}
-    return xr.DataTree(xr.Dataset(attrs=attrs), children)
+    fit = xr.DataTree()
+    fit.attrs, fit.children = attrs, {name: xr.DataTree(group) for name, group in groups.items()}
+    return fit
 
 
 def remember(fit: "DataTree", post: Posterior) -> None:

@@ -14,8 +14,7 @@ from threadpoolctl import ThreadpoolController
 from jaxfit import _inputs
 from jaxfit._compiled import Rows, pack, submit
 from jaxfit._version import VERSIONS
-from jaxfit.auto.variational import fit_centering
-from jaxfit.bijectors import Compose, NonCentered
+from jaxfit.auto.variational import fit_centering, with_weights
 from jaxfit.posterior import Learned, Posterior, freeze
 from jaxfit.sampling import chees, rng, search, starts, trajectory, warmup
 from jaxfit.sampling.atlas import CHARTS, Atlas
@@ -206,14 +205,10 @@ class Run:
         self.chains.configure(atlas=atlas)
         return bool(atlas.jumps)
 
-    def _learn_centering(self, fit: Callable[..., Compose]) -> None:
+    def _learn_centering(self, fit: Callable[..., Any]) -> None:
         self._start(self.init)
         seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
         given = self.chains.state.position[0].astype(float), seed
-        bijector = jax.device_get(fit(pack(self.post.target), pack(given)))
-        learned = {
-            part.name: Learned(np.asarray(part.centering), np.full_like(part.centering, np.nan))
-            for part in bijector.parts
-            if isinstance(part, NonCentered)
-        }
-        self.post = freeze(self.post, bijector, learned)
+        weights = jax.device_get(fit(pack(self.post.target), pack(given)))
+        learned = {name: Learned(w, np.full_like(w, np.nan)) for name, w in weights.items()}
+        self.post = freeze(self.post, with_weights(self.post.target, weights).bijector, learned)

@@ -1,0 +1,123 @@
+"""Executables on disk, found without tracing them.
+
+JAX's own cache looks a program up by its text, so a later process would still import BlackJAX and
+trace NUTS, which takes longer than a small fit. Here the key is all that the text follows from:
+this package's source, the libraries, JAX's settings, the machine and the arguments' structure.
+"""
+
+import contextlib
+import functools
+import hashlib
+import marshal
+import os
+import pickle
+import platform
+import uuid
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.tree_util import PyTreeDef
+
+from jaxfit import _config
+
+_PACKAGE = Path(__file__).parent
+_LIBRARIES = "jax", "jaxlib", "blackjax", "optax", "numpy"
+_FOREIGN = ...  # Stands for a user's code, whose meaning only tracing can tell.
+
+
+def _home(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _describe(value: Any) -> Iterator[Any]:
+    """Plain values that identify `value`."""
+    parts: Any
+    match value:
+        case None | int() | float() | str() | bytes():
+            yield value
+            return
+        case type() if _home(value) in {"jaxfit", "builtins", *_LIBRARIES}:
+            yield value.__module__, value.__qualname__
+            return
+        case tuple() | list():
+            parts = value
+        case dict():
+            parts = list(value.items())
+        case np.ndarray():
+            parts = value.dtype.str, value.shape, value.tobytes()
+        case PyTreeDef():
+            parts = value.node_data(), value.children()
+        case FunctionType() if Path(value.__code__.co_filename).is_relative_to(_PACKAGE):
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            parts = marshal.dumps(value.__code__, 2), value.__defaults__, cells
+        case _ if _home(type(value)) == "jaxfit":
+            parts = [vars(value)]
+        case _:
+            yield _FOREIGN
+            return
+    yield type(value).__qualname__, len(parts)
+    for part in parts:
+        yield from _describe(part)
+
+
+@functools.cache
+def _installation() -> tuple[Any, ...]:
+    source = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
+    machine = platform.node(), np.show_config("dicts")["SIMD Extensions"]
+    return hashlib.sha256(source).digest(), [version(name) for name in _LIBRARIES], machine
+
+
+def locate(program: Any, trace_foreign: Callable[[], str | None]) -> Path | None:
+    """The file for an executable, or None if it is not to be kept.
+
+    Args:
+        program: The functions and the structure of their arguments.
+        trace_foreign: Gives the text of all that the program runs of a user's code, or None.
+    """
+    enabled = _config.executables and jax.config.jax_enable_compilation_cache
+    if not enabled or jax.default_backend() != "cpu" or jax.process_count() > 1:
+        return None
+    description = list(_describe(program))
+    if (text := trace_foreign() if _FOREIGN in description else "") is None:
+        return None
+    settings = jax.config.values, os.environ.get("XLA_FLAGS"), jax.local_device_count()
+    key = repr((description, text, settings, _installation()))
+    return Path(_config.executables, hashlib.sha256(key.encode()).hexdigest())
+
+
+def load(path: Path) -> Any:
+    """The executable, or None if the file is missing, damaged or half written."""
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(payload := content[32:]).digest() == content[:32]:
+            path.touch()
+            (code, inputs, outputs), ids = pickle.loads(payload)
+            devices = [jax.devices()[i] for i in ids]
+            return deserialize_and_load(code, inputs, outputs, execution_devices=devices)
+    return None
+
+
+def afresh(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` under a name that JAX's cache does not know. What that loads is saved without code."""
+    renamed: Any = functools.partial(fn)
+    renamed.__name__ = f"kept_{uuid.uuid4().hex}"
+    return renamed
+
+
+def save(path: Path, compiled: Any) -> None:
+    """Keeps what was compiled from `afresh`, and removes the least used beyond the size bound."""
+    ids = [device.id for device in compiled.runtime_executable().local_devices()]
+    with contextlib.suppress(OSError, NotImplementedError):
+        payload = pickle.dumps((serialize(compiled), ids))
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        path.write_bytes(hashlib.sha256(payload).digest() + payload)
+        room = _config.CACHE_BYTES
+        for entry in sorted(os.scandir(path.parent), key=lambda entry: -entry.stat().st_mtime):
+            if (room := room - entry.stat().st_size) < 0:
+                os.remove(entry)
