@@ -17,7 +17,8 @@ _TURN = 1.8  # The most that the last doubling may rotate. Beyond it, squares co
 _ONE_STEP = 1.5  # A whole trajectory in one step: nearly a quarter turn.
 _STRIDE = 1.7  # In several steps: a little more, which makes up for rejections.
 _STRIDE_ACCEPT = 0.93  # A rejection there repeats the draw, so they must be rare...
-_REJECTION_COST = 12  # ...and a rate r divides the tail ESS by about 1 + 12 r.
+_REJECTION_COST = 20  # ...and a rate r divides the tail ESS by about 1 + 20 r.
+_JUMPING_COST = 6  # The same, where jumps move the chain too.
 _LONGEST_STRIDE = 6
 _ERROR_ORDER = 2.6  # The rejection rate grows about as this power of the step size.
 _ENOUGH_ESS, _MOST_THINNING = 1800, 6
@@ -64,11 +65,12 @@ def _rejection(trial: Window) -> float:
 
 def _best_stride(chains: Chains, trial: Window, target_accept: float, max_depth: int) -> int | None:
     """The number of steps that should give the most ESS a second, if any is accepted enough."""
-    costs, tried = {}, trial.stats["step_size"].mean()
+    costs, tried, atlas = {}, trial.stats["step_size"].mean(), chains.settings.atlas
+    penalty = _JUMPING_COST if atlas is not None and atlas.jumps else _REJECTION_COST
     for steps, step_size in _strides(max_depth).items():
         rejection = _rejection(trial) * (step_size / tried) ** _ERROR_ORDER
         if rejection <= 1 - max(target_accept, _STRIDE_ACCEPT):
-            costs[steps] = (steps + _draw_cost(chains)) * (1 + _REJECTION_COST * rejection)
+            costs[steps] = (steps + _draw_cost(chains)) * (1 + penalty * rejection)
     return min(costs, key=costs.__getitem__, default=None)
 
 
