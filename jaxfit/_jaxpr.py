@@ -1,4 +1,4 @@
-"""Two rewrites of a traced function: hoisting its constants, and dropping terms of a sum."""
+"""Rewrites of a traced function: hoisting constants, faster gamma functions, dropping terms."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal
+from jax.scipy.special import betaln
+
+from jaxfit import _special
 
 # Rearrangements cost nothing where XLA fuses them, and memory traffic where it cannot.
 _FREE = {"broadcast_in_dim", "iota"}
@@ -26,7 +29,13 @@ def _bind(eqn: JaxprEqn, args: Iterable[Any]) -> list[Any]:
     return list(out) if eqn.primitive.multiple_results else [out]
 
 
-def _interpret(closed: Any, args: Iterable[Any], rule: Rule) -> list[Any]:
+def _is_jit(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name == "jit"
+
+
+def _interpret(
+    closed: Any, args: Iterable[Any], rule: Rule, enters: Callable[[JaxprEqn], bool] = _is_jit
+) -> list[Any]:
     """Evaluates a closed jaxpr with `rule` in place of each primitive, looking inside `jit`."""
     jaxpr = closed.jaxpr
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
@@ -35,8 +44,8 @@ def _interpret(closed: Any, args: Iterable[Any], rule: Rule) -> list[Any]:
         return [atom.val if isinstance(atom, Literal) else env[atom] for atom in atoms]
 
     for eqn in jaxpr.eqns:
-        if eqn.primitive.name == "jit":
-            out: Iterable[Any] = _interpret(eqn.params["jaxpr"], read(eqn.invars), rule)
+        if enters(eqn):
+            out: Iterable[Any] = _interpret(eqn.params["jaxpr"], read(eqn.invars), rule, enters)
         else:
             out = rule(eqn, read(eqn.invars))
         env.update(zip(eqn.outvars, out, strict=True))
@@ -66,6 +75,29 @@ def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
         return jax.tree.unflatten(jax.tree.structure(shapes), out)
 
     return hoisted
+
+
+def _stand_in(eqn: Any) -> Callable[..., Array] | None:
+    name = eqn.params["name"] if _is_jit(eqn) else eqn.primitive.name
+    if name not in {"lgamma", "_betaln"} or any(x.aval.dtype != jnp.float64 for x in eqn.invars):
+        return None
+    if not _is_jit(eqn):
+        return _special.lgamma
+    # A user's function may have that name, and so has a derivative. Only JAX's has its program.
+    own = jax.make_jaxpr(betaln)(*(x.aval for x in eqn.invars)).eqns if len(eqn.invars) == 2 else ()
+    same = any(other.params.get("jaxpr") is eqn.params["jaxpr"] for other in own)
+    return _special.betaln if same else None
+
+
+def with_stand_ins(fn: Callable[..., Any], *args: Any) -> Any:
+    """`fn(*args)`, with the functions of `_special` in place of JAX's."""
+
+    def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+        return [own(*map(jnp.asarray, args))] if (own := _stand_in(eqn)) else _bind(eqn, args)
+
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+    out = _interpret(closed, jax.tree.leaves(args), rule, lambda e: _is_jit(e) and not _stand_in(e))
+    return jax.tree.unflatten(jax.tree.structure(shapes), out)
 
 
 class _Tagged:

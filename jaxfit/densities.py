@@ -9,6 +9,8 @@ from jax.scipy.special import gammaln
 from jax.scipy.stats import cauchy, norm
 from jax.typing import ArrayLike
 
+from jaxfit._special import horner
+
 # log Gamma(a + 1/2) - log Gamma(a) - log(a) / 2 for large a: the terms in 1/a, 1/a^3, ...
 _RATIO_SERIES = (-1 / 8, 1 / 192, -1 / 640, 17 / 14336, -31 / 18432, 691 / 180224)
 _RATIO_SHIFT = 8
@@ -39,13 +41,10 @@ def _log_gamma_ratio(a: Array) -> Array:
     """
     shifted = a + _RATIO_SHIFT
     inverse = 1 / shifted
-    series = jnp.zeros_like(a)
-    for coefficient in reversed(_RATIO_SERIES):
-        series = series * inverse**2 + coefficient
     recurrence = jnp.sqrt(shifted / a)
     for k in range(_RATIO_SHIFT):
         recurrence *= 1 - 0.5 / (a + (k + 0.5))
-    return series * inverse + jnp.log(recurrence)
+    return horner(_RATIO_SERIES, inverse**2) * inverse + jnp.log(recurrence)
 
 
 def student_t(x: ArrayLike, nu: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0) -> Array:

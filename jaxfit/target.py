@@ -9,9 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._pytree import Pytree
+from jaxfit._jaxpr import with_stand_ins
+from jaxfit._pytree import Box, Pytree
 from jaxfit.bijectors import Bijector, Compose, Constrain, Values
 from jaxfit.model import Model
+
+
+@jax.jit
+def _density(call: Box, params: Values) -> Any:
+    """One of a model's densities, traced once for all the programs that use it."""
+    model, name, data = call.content
+    return with_stand_ins(lambda params: getattr(model, name)(params, data), params)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +90,7 @@ class Target(Pytree):
         weights = jnp.where(jnp.arange(len(terms)) == row, weight, 1.0)
         total = self.model.total if in_a_loop else None
         likelihood = total(params, self.data, weights) if total else jnp.sum(weights * terms)
-        return jnp.add(self.model.log_prior(params, self.data), likelihood) + log_det
+        return _density(Box((self.model, "log_prior", self.data)), params) + likelihood + log_det
 
     @jax.jit
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
@@ -92,4 +100,4 @@ class Target(Pytree):
     def pointwise(self, params: Values) -> Array:
         if self.model.log_likelihood is None:
             return jnp.zeros(0)
-        return jnp.atleast_1d(self.model.log_likelihood(params, self.data))
+        return jnp.atleast_1d(_density(Box((self.model, "log_likelihood", self.data)), params))

@@ -14,7 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit._special import horner
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]  # Exact up to a right angle.
 
 
 def _stream(key: Array, index: Array) -> Array:
@@ -53,10 +56,8 @@ def key(words: Array) -> Array:
 def normal(key: Array, size: int) -> Array:
     """Standard normals by Box and Muller's method, at a third of the cost of JAX's own."""
     u, v = jax.random.uniform(key, (2, size))
-    angle, series = jnp.pi * (v - 0.5), 0.0
-    for k in reversed(range(10)):  # Exact to rounding, and unlike `sin` it is vectorised.
-        series = series * angle**2 + (-1) ** k / math.factorial(2 * k + 1)
-    return jnp.sqrt(-2 * jnp.log(1 - u)) * angle * series
+    angle = jnp.pi * (v - 0.5)
+    return jnp.sqrt(-2 * jnp.log(1 - u)) * angle * horner(_SINE, angle**2)
 
 
 def entropy(seed: Any) -> int | list[int]:
