@@ -241,9 +241,10 @@ def test_splitmix_gives_its_published_sequence():
 def test_derived_keys_give_independent_normals():
     def pair(i):
         keys = jax.random.split(jax.random.fold_in(rng.key(jnp.zeros(2, jnp.uint32)), i))
-        return jax.vmap(lambda key: jax.random.normal(key, (2,)))(keys).ravel()
+        return jax.vmap(lambda key: rng.normal(key, 2))(keys).ravel()
 
     x = np.asarray(jax.vmap(pair)(jnp.arange(50_000)))
     assert stats.kstest(x.ravel(), "norm").pvalue > 1e-3
-    correlation = np.corrcoef(np.hstack([x[1:], x[:-1]]).T)
-    np.testing.assert_allclose(correlation, np.eye(8), atol=4.5 / len(x) ** 0.5)
+    assert_mean(np.abs(x.T) > 3, 2 * stats.norm.sf(3))
+    correlation = np.corrcoef(np.hstack([x[1:], x[:-1], x[1:] ** 2]).T)
+    np.testing.assert_allclose(correlation, np.eye(12), atol=4.5 / len(x) ** 0.5)
