@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
-from jax.scipy.stats import norm
+from jax.scipy.stats import nbinom, norm
 
 import jaxfit
 from jaxfit import Model, Positive, Real
@@ -109,6 +110,37 @@ def homes(rows: int, counties: int, form: Any = "auto") -> jaxfit.Posterior:
     y = rng.normal(rng.normal(0.6, 0.45, counties)[county] + 0.8 * uranium - 0.6 * floor, 0.9)
     covariates = {"floor": floor, "uranium": uranium}
     return jaxfit.models.varying_intercepts(y, county, covariates, parametrization=form)
+
+
+def overdispersed(rows: int) -> jaxfit.Posterior:
+    """A user's own model: negative binomial counts in 20 groups, by `jax.scipy.stats`."""
+    rng = np.random.default_rng(9)
+    group = rng.integers(20, size=rows)
+    model = Model(
+        {"mu": Real(), "sigma": Positive(), "size": Positive(), "a": Real(20)},
+        lambda p, d: (
+            norm.logpdf(p["mu"], 0, 3)
+            + half_normal(p["sigma"])
+            + half_normal(p["size"], 10)
+            + norm.logpdf(p["a"], p["mu"], p["sigma"]).sum()
+        ),
+        lambda p, d: nbinom.logpmf(d["y"], p["size"], jax.nn.sigmoid(-p["a"][d["group"]])),
+    )
+    y = rng.negative_binomial(3, 1 / (1 + np.exp(rng.normal(0, 0.5, 20)[group])))
+    return jaxfit.Posterior(model, {"group": group, "y": y})
+
+
+def logistic(rows: int) -> jaxfit.Posterior:
+    """A user's own model: logistic regression on 20 correlated predictors."""
+    rng = np.random.default_rng(10)
+    x = rng.normal(size=(rows, 20)) + rng.normal(size=(rows, 1))
+    model = Model(
+        {"beta": Real(20)},
+        lambda p, d: norm.logpdf(p["beta"]).sum(),
+        lambda p, d: binomial_logit(d["y"], 1, d["x"] @ p["beta"]),
+    )
+    y = rng.logistic(size=rows) < x @ rng.normal(0, 0.3, 20)
+    return jaxfit.Posterior(model, {"x": x, "y": y.astype(float)})
 
 
 def _built(problem: Callable[[], Problem]) -> Build:

@@ -12,6 +12,7 @@ import marshal
 import os
 import pickle
 import platform
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -26,51 +27,58 @@ from jax.tree_util import PyTreeDef
 
 from jaxfit import _config
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE, _IMPORTED = Path(__file__).parent, time.time()
 _LIBRARIES = "jax", "jaxlib", "blackjax", "optax", "numpy"
 _FOREIGN = ...  # Stands for a user's code, whose meaning only tracing can tell.
 
 
-def _home(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
+def _parts(value: Any) -> Any:
+    """What an object of a known type consists of, or None if that does not settle what it does."""
+    match value:
+        case tuple() | list():
+            return value
+        case dict():
+            return list(value.items())
+        case np.ndarray():
+            return value.dtype.str, value.shape, value.tobytes()
+        case PyTreeDef():
+            return value.node_data(), value.children()
+        case FunctionType() if Path(value.__code__.co_filename).is_relative_to(_PACKAGE):
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            return marshal.dumps(value.__code__, 2), value.__defaults__, cells
+    return [vars(value)] if type(value).__module__.startswith("jaxfit.") else None
 
 
 def _describe(value: Any) -> Iterator[Any]:
     """Plain values that identify `value`."""
-    parts: Any
-    match value:
-        case None | int() | float() | str() | bytes():
-            yield value
-            return
-        case type() if _home(value) in {"jaxfit", "builtins", *_LIBRARIES}:
-            yield value.__module__, value.__qualname__
-            return
-        case tuple() | list():
-            parts = value
-        case dict():
-            parts = list(value.items())
-        case np.ndarray():
-            parts = value.dtype.str, value.shape, value.tobytes()
-        case PyTreeDef():
-            parts = value.node_data(), value.children()
-        case FunctionType() if Path(value.__code__.co_filename).is_relative_to(_PACKAGE):
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            parts = marshal.dumps(value.__code__, 2), value.__defaults__, cells
-        case _ if _home(type(value)) == "jaxfit":
-            parts = [vars(value)]
-        case _:
-            yield _FOREIGN
-            return
-    yield type(value).__qualname__, len(parts)
-    for part in parts:
-        yield from _describe(part)
+    kind = value if isinstance(value, type) else type(value)
+    if kind.__module__.partition(".")[0] not in {"jaxfit", "builtins", *_LIBRARIES}:
+        yield _FOREIGN
+    elif isinstance(value, type | int | float | str | bytes | None):
+        yield value
+    elif (parts := _parts(value)) is None:
+        yield _FOREIGN
+    else:
+        yield kind, len(parts)
+        for part in parts:
+            yield from _describe(part)
+
+
+@functools.cache
+def _sources() -> list[Path]:
+    return sorted(_PACKAGE.rglob("*.py"))
 
 
 @functools.cache
 def _installation() -> tuple[Any, ...]:
-    source = b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
+    source = hashlib.sha256(b"".join(map(Path.read_bytes, _sources()))).digest()
     machine = platform.node(), np.show_config("dicts")["SIMD Extensions"]
-    return hashlib.sha256(source).digest(), [version(name) for name in _LIBRARIES], machine
+    return source, [version(name) for name in _LIBRARIES], machine
+
+
+def _edited() -> bool:
+    """Whether the source on disk may no longer be what this process runs."""
+    return any(not path.exists() or path.stat().st_mtime > _IMPORTED for path in _sources())
 
 
 def locate(program: Any, trace_foreign: Callable[[], str | None]) -> Path | None:
@@ -81,7 +89,7 @@ def locate(program: Any, trace_foreign: Callable[[], str | None]) -> Path | None
         trace_foreign: Gives the text of all that the program runs of a user's code, or None.
     """
     enabled = _config.executables and jax.config.jax_enable_compilation_cache
-    if not enabled or jax.default_backend() != "cpu" or jax.process_count() > 1:
+    if not enabled or jax.default_backend() != "cpu" or jax.process_count() > 1 or _edited():
         return None
     description = list(_describe(program))
     if (text := trace_foreign() if _FOREIGN in description else "") is None:

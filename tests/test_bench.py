@@ -59,7 +59,7 @@ def efficiencies(study):
 
 
 def test_the_fixed_forms_cross_as_the_data_grow():
-    found = efficiencies(studies.amount((1, 1000), seeds=1, **SHORT))
+    found = efficiencies(studies.amount((1, 1000), seeds=5, **SHORT))
     assert found["1", "noncentered"] > 3 * found["1", "centered"]
     assert found["1000", "centered"] > 3 * found["1000", "noncentered"]
     assert list(found.unstack().idxmax(axis=1)) == ["auto", "auto"]

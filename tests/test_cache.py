@@ -1,4 +1,5 @@
 import os
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,6 +68,22 @@ def test_a_users_model_never_gets_the_executable_of_an_earlier_edit(store, kind)
 
     assert path(0.0) == path(0.0)
     assert path(0.0) is None or path(0.0) != path(1.0)
+
+
+def test_a_users_callable_tuple_counts_as_their_code(store):
+    def path(scale):
+        class Prior(NamedTuple):
+            def __call__(self, p, _):
+                return -jnp.sum(p["x"] ** 2) * scale
+
+        return located(own(Prior()))
+
+    assert path(1.0) != path(2.0)
+
+
+def test_nothing_is_kept_once_the_source_has_been_edited(store, monkeypatch):
+    monkeypatch.setattr(_store, "_IMPORTED", 0)
+    assert located(jaxfit.load("funnel", "centered")) is None
 
 
 def test_a_model_with_a_callback_is_not_kept(store):

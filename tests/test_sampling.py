@@ -246,5 +246,6 @@ def test_derived_keys_give_independent_normals():
     x = np.asarray(jax.vmap(pair)(jnp.arange(50_000)))
     assert stats.kstest(x.ravel(), "norm").pvalue > 1e-3
     assert_mean(np.abs(x.T) > 3, 2 * stats.norm.sf(3))
-    correlation = np.corrcoef(np.hstack([x[1:], x[:-1], x[1:] ** 2]).T)
-    np.testing.assert_allclose(correlation, np.eye(12), atol=4.5 / len(x) ** 0.5)
+    for y in (x, x**2):
+        correlation = np.corrcoef(np.hstack([y[1:], y[:-1]]).T)
+        np.testing.assert_allclose(correlation, np.eye(8), atol=4.5 / len(x) ** 0.5)

@@ -33,6 +33,7 @@ class Case(NamedTuple):
 
 
 LENGTHS = {"small": {"warmup": 2000, "draws": 10_000}, "large": {"warmup": 500, "draws": 1000}}
+SEEDS = {"small": 5, "large": 3}
 EITHER = "centered", "noncentered"
 CASES = {
     **{name: Case(name, ("angle",)) for name in ("line_normal", "line_student_t", "line_mixture")},
@@ -75,7 +76,7 @@ def fastest(results: bench.Results, target: str) -> dict[str, tuple[str, float]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="TARGET", help=", ".join(CASES))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, help=f"default: {SEEDS}")
     parser.add_argument("--out", type=Path, default="results/peers")
     args = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", 4)  # For pmap. jaxfit makes no use of them.
@@ -87,7 +88,8 @@ def main() -> None:
         path = args.out / f"{case.size}.json"
         run = functools.partial(bench.run, {name: case.build}, path=path, **LENGTHS[case.size])
         finalists = [entrant for entrant, _ in fastest(run(everyone, seeds=1), name).values()]
-        by_size[case.size] = results = run({n: everyone[n] for n in finalists}, seeds=args.seeds)
+        seeds = args.seeds or SEEDS[case.size]
+        by_size[case.size] = results = run({n: everyone[n] for n in finalists}, seeds=seeds)
         speeds[name] = {library: speed for library, (_, speed) in fastest(results, name).items()}
     for size, results in by_size.items():
         report(size, results)

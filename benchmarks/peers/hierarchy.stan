@@ -8,13 +8,17 @@ data {
 parameters {
   real mu;
   real<lower=0> sigma;
-  vector<offset=(centered ? 0 : mu), multiplier=(centered ? 1 : sigma)>[N] alpha;
+  vector[N] z;
+}
+transformed parameters {
+  vector[N] alpha = centered ? z : mu + sigma * z;
 }
 model {
   mu ~ normal(mu_prior[1], mu_prior[2]);
   if (heavy) sigma ~ cauchy(0, sigma_prior[1]);
   else sigma ~ normal(0, sigma_prior[1]);
-  alpha ~ normal(mu, sigma);
+  if (centered) z ~ normal(mu, sigma);
+  else z ~ std_normal();
   if (binary) successes ~ binomial_logit(trials, alpha);
   else effect ~ normal(alpha, se);
 }

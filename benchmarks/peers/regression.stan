@@ -11,13 +11,17 @@ parameters {
   real mu;
   real<lower=0> sigma, sigma_y;
   vector[K] beta;
-  vector<offset=(centered ? 0 : mu), multiplier=(centered ? 1 : sigma)>[J] alpha;
+  vector[J] z;
+}
+transformed parameters {
+  vector[J] alpha = centered ? z : mu + sigma * z;
 }
 model {
   mu ~ normal(mu_prior[1], mu_prior[2]);
   sigma ~ normal(0, sigma_prior[1]);
   sigma_y ~ normal(0, sigma_y_prior[1]);
   beta ~ normal(beta_prior[1], beta_prior[2]);
-  alpha ~ normal(mu, sigma);
+  if (centered) z ~ normal(mu, sigma);
+  else z ~ std_normal();
   y ~ normal_id_glm(x, alpha[g], beta, sigma_y);
 }

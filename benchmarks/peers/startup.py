@@ -25,6 +25,19 @@ import jaxfit
 jaxfit.enable_cache("cache")
 jaxfit.sample(jaxfit.models.hierarchical_binomial(hits, 45))
 """,
+    "jaxfit, own model": """
+import jaxfit, numpy
+from jax.scipy.stats import norm
+jaxfit.enable_cache("cache")
+model = jaxfit.Model(
+    {"mu": jaxfit.Real(), "sigma": jaxfit.Positive(), "alpha": jaxfit.Real(18)},
+    lambda p, _: norm.logpdf(p["mu"], 0, 3) + norm.logpdf(p["sigma"], 0, 3)
+    + norm.logpdf(p["alpha"], p["mu"], p["sigma"]).sum(),
+    lambda p, hits: jaxfit.densities.binomial_logit(hits, 45, p["alpha"]),
+)
+jaxfit.sample(jaxfit.Posterior(model, numpy.array(hits)))
+""",
+    "import jax, xarray": "import jax, xarray",
     "numpyro": """
 import jax, numpyro
 from numpyro import distributions as dist, infer, sample
