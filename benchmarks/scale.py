@@ -26,7 +26,7 @@ _SCHOOLS, _SHORT = functools.partial(jaxfit.load, "eight_schools"), {"warmup": 2
 CASES: dict[str, tuple[Callable[[], jaxfit.Posterior], dict[str, Any]]] = {
     **{f"mixture_{n}": (functools.partial(mixture, n), _SHORT) for n in (100, 10**4, 10**6)},
     **{f"groups_{n}": (functools.partial(counts, n), {}) for n in (100, 1000, 10_000)},
-    **{f"regression_{n}": (functools.partial(homes, n, n // 100), {}) for n in (10**4, 10**6)},
+    **{f"regression_{n}": (functools.partial(homes, n, n // 100), _SHORT) for n in (10**4, 10**6)},
     **{f"own_counts_{n}": (functools.partial(overdispersed, n), {}) for n in (200, 5000)},
     **{f"own_logistic_{n}": (functools.partial(logistic, n), {}) for n in (500, 20_000)},
     "chains_256": (_SCHOOLS, {"chains": 256, "warmup": 200, "draws": 50}),

@@ -1,17 +1,16 @@
 """Compiled functions, kept for the shapes they were compiled for."""
 
 import functools
-import math
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxfit import _store
-from jaxfit._jaxpr import hoist
 from jaxfit._pytree import Box
 from jaxfit._xla import compiler_options
 
@@ -144,48 +143,25 @@ def submit(
     return _submit(Box((fn, wrap, gradient_only)), *args)
 
 
-@functools.lru_cache(maxsize=64)
-def _over_rows(fn: Callable[..., Any], vectorize: bool) -> Callable[..., Any]:
-    if vectorize:
-        return lambda target, rows: jax.vmap(functools.partial(fn, target))(rows)
-    return lambda target, rows: jax.lax.map(hoist(functools.partial(fn, target), rows[0]), rows)
+@per_signature
+def _jitted(fn: Box, target: Any) -> Callable[..., Any]:
+    like = jax.tree.map(lambda x: np.broadcast_to(np.result_type(x).type(), np.shape(x)), target)
+    return jax.jit(lambda packed, x: fn.content(_unpack(like, packed), x.astype(float)))
 
 
-class Rows:
-    """Applies `fn(target, row)` to any number of rows with one executable and bounded memory.
+@functools.lru_cache(maxsize=8)
+def _bound(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
+    return functools.partial(_jitted(Box(fn), target), pack(target))
 
-    Args:
-        width: About how many numbers one row's computation holds.
-        most: The largest useful batch on a CPU.
-        vectorize: Whether to use `vmap` on a CPU too. A loop compiles faster and runs slower.
+
+def call(fn: Callable[..., T], target: Any, x: Any) -> T:
+    """`jax.jit(fn)(target, x)`, without the cost of passing the target's many arrays."""
+    return _bound(fn, target)(x if isinstance(x, jax.Array | np.ndarray) else jnp.asarray(x, float))
+
+
+def numbers_per_call(target: Any) -> int:
+    """What a call should return on a CPU: few enough to stay in the cache.
+
+    But each call first does the work that depends on the data alone, which must be worth it.
     """
-
-    def __init__(
-        self, fn: Callable[..., Any], target: Any, *, width: int, most: int, vectorize: bool = False
-    ) -> None:
-        on_cpu = jax.default_backend() == "cpu"
-        budget, most = (2**17, most) if on_cpu else (2**24, 16 * most)
-        self.batch = max(1, min(most, budget // width))
-        self.threaded = on_cpu and width > 1000
-        rows = np.empty((self.batch, target.dim))
-        self.compiled = submit(_over_rows(fn, vectorize or not on_cpu), target, rows)
-
-    def __call__(self, target: Any, rows: np.ndarray) -> Any:
-        """Maps over all axes of `rows` but the last, and returns NumPy arrays."""
-        run, packed = self.compiled.result(), resident(target)
-        *axes, dim = rows.shape
-        count = math.prod(axes)
-        padded = np.empty((max(1, math.ceil(count / self.batch)) * self.batch, dim))
-        padded[:count].reshape(rows.shape)[...] = rows
-        padded[count:] = padded[0] if count else 0
-        batches = padded.reshape(-1, self.batch * dim)
-
-        def compute(batch: np.ndarray) -> list[np.ndarray]:
-            return [np.asarray(leaf) for leaf in jax.tree.leaves(run(packed, [batch]))]
-
-        def assemble(parts: tuple[np.ndarray, ...]) -> np.ndarray:
-            whole = np.concatenate(parts) if len(parts) > 1 else parts[0]
-            return whole[:count].reshape(*axes, *whole.shape[1:])
-
-        spread = pool(cores(), "rows").map if self.threaded and len(batches) > 1 else map
-        return run.out_tree.unflatten(map(assemble, zip(*spread(compute, batches), strict=True)))
+    return max(2**17, 4 * target.width)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit import _inputs
-from jaxfit._compiled import Rows
+from jaxfit._rows import Rows
 from jaxfit.bijectors import Compose
 from jaxfit.catalogue import ENTRIES, load
 from jaxfit.diagnostics.variables import parameters

@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit import _inputs
-from jaxfit._compiled import per_signature
+from jaxfit._compiled import call, per_signature
 from jaxfit.auto.build import Auto, automatic, partially_centered
 from jaxfit.bijectors import Bijector, Compose, Values
 from jaxfit.model import Model
@@ -20,10 +20,7 @@ from jaxfit.target import Target
 
 Parametrization = str | Bijector | Auto
 
-_logdensity = jax.jit(Target.logdensity)
-_constrain = jax.jit(Target.constrain)
 _unconstrain = jax.jit(Target.unconstrain)
-_log_likelihood = jax.jit(Target.log_likelihood)
 
 
 class Learned(NamedTuple):
@@ -103,15 +100,15 @@ class Posterior:
 
     def logdensity(self, x: ArrayLike) -> Array:
         """The log prior plus the log likelihood plus the bijector's log-determinant."""
-        return _logdensity(self.target, jnp.asarray(x, float))
+        return call(Target.logdensity, self.target, x)
 
     def log_likelihood(self, x: ArrayLike) -> Array:
         """One term for each observation."""
-        return _log_likelihood(self.target, jnp.asarray(x, float))
+        return call(Target.log_likelihood, self.target, x)
 
     def constrain(self, x: ArrayLike) -> Values:
         """The natural parameters and derived values at `x`."""
-        return _constrain(self.target, jnp.asarray(x, float))
+        return call(Target.constrain, self.target, x)
 
     def unconstrain(self, params: Mapping[str, Any]) -> Array:
         """The flat vector at the natural parameters `params`. Other keys are ignored."""

@@ -11,6 +11,7 @@ from jax.scipy.stats import norm
 
 import jaxfit
 from benchmarks.targets import mixture
+from jaxfit.sampling.run import Options, Run
 from tests.helpers import assert_mean, assert_moments, draws, load, long_fit, quietly
 
 
@@ -101,3 +102,18 @@ def test_diagnosing_on_threads_leaves_the_warning_filters_alone():
     for _ in range(3):
         jaxfit.diagnose(fit)
     assert not warnings.filters
+
+
+def test_blocks_grow_even_when_each_has_a_large_fixed_cost(monkeypatch):
+    run = Run(load("funnel", "centered"), Options(2, 0, 1, None, 10, "auto", "auto", 0), 0, None)
+    run.compile()
+    lengths = []
+
+    def block(done, length, thin, sink):
+        lengths.append(length)
+        return 1 + length / 1000
+
+    monkeypatch.setattr(run.chains, "_block", block)
+    run.chains.run(5000, 1, None)
+    assert sum(lengths) == 5000
+    assert len(lengths) < 10

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxfit._compiled import Rows
+from jaxfit._rows import Rows
 from jaxfit.diagnostics import SamplingNote, SamplingWarning
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.sampling.api import sample

@@ -12,7 +12,7 @@ import numpy as np
 import scipy  # Its subpackages load on first use.
 from jax import Array
 
-from jaxfit._compiled import Rows
+from jaxfit._rows import Rows
 from jaxfit.exact.marginal import Estimate, Marginal, judge, require_accuracy
 from jaxfit.posterior import Posterior
 from jaxfit.sampling import atlas as charts
@@ -105,7 +105,7 @@ def integrate(post: Posterior) -> dict[str, Marginal]:
     target, points, rng = post.target, len(post.data["x"]), np.random.default_rng(0)
     if points > _MOST_POINTS:
         raise ValueError(f"A reference takes at most {_MOST_POINTS:,} points, not {points:,}.")
-    gradient = Rows(Target.value_and_grad, target, width=target.width, most=128)
+    gradient = Rows(Target.value_and_grad, target, width=target.dim, most=128)
     compute = Rows(_evaluate, target, width=target.width, most=4096, vectorize=True)
     unit, batch = Metric.identity(post.dim, 0), min(_BATCH, 2 ** int(np.log2(2**27 / points)))
 

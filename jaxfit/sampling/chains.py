@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit._compiled import Rows
+from jaxfit._rows import Rows
 from jaxfit.sampling.kernel import STATS, Kernel, Settings, State, Step
 from jaxfit.sampling.placement import Placement, Sink
 from jaxfit.target import Target
@@ -56,11 +56,12 @@ class Chains:
         self.report: Callable[[int, int], None] = lambda iterations, divergences: None
         self.gradients, self.restarts, self.thin = 0, 0, 1
         self._pace = 32 if target.width < 10_000 else 1  # Iterations that should fit in a block.
+        self._quickest = np.inf
         zeros, flat = np.zeros(len(keys)), np.zeros((len(keys), target.dim))
         self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))
         self.method = method
         self.placement = self.place(Kernel("nuts", max_depth))
-        self.evaluate = Rows(_value_and_grad, target, width=target.width, most=128)
+        self.evaluate = Rows(_value_and_grad, target, width=target.dim, most=128)
 
     def _arguments(self, length: int, thin: int) -> tuple[Target, Any, Any, State]:
         return self.target, (self.settings, np.array([length, thin])), self.keys, self.state
@@ -91,8 +92,11 @@ class Chains:
         done = 0
         while done < rows:
             length = min(rows - done, self.placement.longest, max(1, self._pace // thin))
-            rate = length * thin / self._block(done, length, thin, sink)
-            self._pace = max(1, int(rate * _BLOCK_SECONDS))
+            seconds = self._block(done, length, thin, sink)
+            # Even the shortest block may be slow, from work that depends on large data alone.
+            self._quickest = min(self._quickest, seconds)
+            goal = max(_BLOCK_SECONDS, 4 * self._quickest)
+            self._pace = max(1, int(length * thin * goal / seconds))
             done += length
 
     def _block(self, done: int, length: int, thin: int, sink: Sink) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfit._compiled import cores, pack, pool, resident, submit
+from jaxfit._compiled import cores, numbers_per_call, pack, pool, resident, submit
 from jaxfit._xla import as_one_kernel
 from jaxfit.sampling.kernel import Kernel, Settings, State, Step, advance
 from jaxfit.target import Target
@@ -98,7 +98,8 @@ class _Local:
             self.size = 1 if count <= _FEW_CHAINS else _BUNDLE
             self.workers = 1 if method == "sequential" else min(cores(), count)
             self.name = "parallel" if self.workers > 1 else "sequential"
-            self.rows = int(np.clip(2**17 // target.dim, 4 * self.size, 2048)) // self.size
+            rows = numbers_per_call(target) // target.dim
+            self.rows = int(np.clip(rows, 4 * self.size, 2048)) // self.size
             start = functools.partial(submit, _in_turn(kernel, self.rows), wrap=as_one_kernel)
         else:
             devices = 1 if method == "vectorized" else min(devices, count)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._compiled import Rows
+from jaxfit._rows import Rows
 from jaxfit.auto.conditional import Conditional
 from jaxfit.auto.layer import Layer
 from jaxfit.auto.warp import Warp

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._compiled import Rows, per_signature
+from jaxfit._compiled import per_signature
+from jaxfit._rows import Rows
 from jaxfit.bijectors import Supports
 from jaxfit.posterior import Learned, Posterior
 from jaxfit.priors import Prior

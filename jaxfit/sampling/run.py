@@ -12,7 +12,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxfit import _inputs
-from jaxfit._compiled import Rows, pack, submit
+from jaxfit._compiled import pack, submit
+from jaxfit._rows import Rows
 from jaxfit._version import VERSIONS
 from jaxfit.auto.variational import fit_centering, with_weights
 from jaxfit.posterior import Learned, Posterior, freeze

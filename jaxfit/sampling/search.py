@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._compiled import Rows
+from jaxfit._rows import Rows
 from jaxfit.sampling import metric as metrics
 from jaxfit.sampling import rng as keys
 from jaxfit.sampling.atlas import CHARTS, Atlas
@@ -124,7 +124,7 @@ class Search:
 
     def __init__(self, target: Target, value_and_grad: Rows) -> None:
         self.target, self.evaluate = target, functools.partial(value_and_grad, target)
-        self.guess = target.model.guess and Rows(_guess, target, width=target.width, most=_GUESSES)
+        self.guess = target.model.guess and Rows(_guess, target, width=target.dim, most=_GUESSES)
 
     def __call__(
         self, rng: np.random.Generator, starts: np.ndarray, unit: Metric, most: int
