@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from jax.scipy.stats import norm
 
 import jaxfit
 from benchmarks.targets import mixture
-from jaxfit.sampling.run import Options, Run
+from jaxfit.sampling import chains
 from tests.helpers import assert_mean, assert_moments, draws, load, long_fit, quietly
 
 
@@ -104,16 +105,21 @@ def test_diagnosing_on_threads_leaves_the_warning_filters_alone():
     assert not warnings.filters
 
 
-def test_blocks_grow_even_when_each_has_a_large_fixed_cost(monkeypatch):
-    run = Run(load("funnel", "centered"), Options(2, 0, 1, None, 10, "auto", "auto", 0), 0, None)
-    run.compile()
-    lengths = []
+@pytest.mark.parametrize(
+    ("points", "fixed", "each", "longest"), [(10**6, 0.3, 0.01, (60, 70)), (100, 0, 0.5, (1, 1))]
+)
+def test_blocks_outgrow_the_fixed_cost_of_large_data_but_stay_short_for_a_slow_model(
+    monkeypatch, points, fixed, each, longest
+):
+    monkeypatch.setattr(chains, "Rows", lambda *_, **__: None)
+    monkeypatch.setattr(chains.Chains, "place", lambda *_: SimpleNamespace(longest=10**9))
+    four, lengths = chains.Chains(mixture(points).target, None, np.zeros((4, 2)), "auto", 10), []
 
     def block(done, length, thin, sink):
         lengths.append(length)
-        return 1 + length / 1000
+        return fixed + each * length
 
-    monkeypatch.setattr(run.chains, "_block", block)
-    run.chains.run(5000, 1, None)
-    assert sum(lengths) == 5000
-    assert len(lengths) < 10
+    monkeypatch.setattr(four, "_block", block)
+    four.run(2000, 1, None)
+    assert sum(lengths) == 2000
+    assert longest[0] <= max(lengths[1:]) <= longest[1]

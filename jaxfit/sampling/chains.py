@@ -10,7 +10,8 @@ from jaxfit.sampling.kernel import STATS, Kernel, Settings, State, Step
 from jaxfit.sampling.placement import Placement, Sink
 from jaxfit.target import Target
 
-_BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait.
+_BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait...
+_QUICK_ROWS = 10**6  # ...with up to this many rows of data, over all chains.
 _WINDOW_ELEMENTS = 2**20  # How many numbers a warm-up window keeps.
 
 
@@ -56,7 +57,8 @@ class Chains:
         self.report: Callable[[int, int], None] = lambda iterations, divergences: None
         self.gradients, self.restarts, self.thin = 0, 0, 1
         self._pace = 32 if target.width < 10_000 else 1  # Iterations that should fit in a block.
-        self._quickest = np.inf
+        # However short a block is, each chain first does the work that depends on the data alone.
+        self._seconds = _BLOCK_SECONDS * max(1, len(keys) * target.width / _QUICK_ROWS)
         zeros, flat = np.zeros(len(keys)), np.zeros((len(keys), target.dim))
         self.state = State(flat, zeros, flat, _restart(zeros + 1), zeros.astype(int))
         self.method = method
@@ -92,11 +94,8 @@ class Chains:
         done = 0
         while done < rows:
             length = min(rows - done, self.placement.longest, max(1, self._pace // thin))
-            seconds = self._block(done, length, thin, sink)
-            # Even the shortest block may be slow, from work that depends on large data alone.
-            self._quickest = min(self._quickest, seconds)
-            goal = max(_BLOCK_SECONDS, 4 * self._quickest)
-            self._pace = max(1, int(length * thin * goal / seconds))
+            rate = length * thin / self._block(done, length, thin, sink)
+            self._pace = max(1, int(rate * self._seconds))
             done += length
 
     def _block(self, done: int, length: int, thin: int, sink: Sink) -> float:

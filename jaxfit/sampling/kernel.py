@@ -99,8 +99,8 @@ def _leapfrog(
     """Velocity Verlet for a standard normal momentum, with the metric applied to the moves.
 
     Any `kick` and `drift` give a reversible, volume-preserving step. The textbook has h/2 and h.
-    With tan(h/2) and sin(h), a standard normal's trajectory is followed exactly. Any
-    number of such steps is one too, so BlackJAX sees each `stride` of them as a single step.
+    With tan(h/2) and sin(h), a standard normal's trajectory is followed exactly. A run of such
+    steps is reversible too, so BlackJAX takes each `stride` of them for a single step.
     """
 
     def step(state: Any, direction: Array) -> Any:
