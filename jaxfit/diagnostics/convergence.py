@@ -46,9 +46,10 @@ def _statistics(values: np.ndarray, superchains: int) -> np.ndarray:
     split = _halves(values)
     compared, located, r_hat = split, (bulk := _normalised(split)), array_stats.rhat
     if superchains and (whole := values.shape[1] // superchains * superchains) > superchains:
-        compared, ids = _halves(values[:, :whole]), np.arange(2 * whole) % superchains
-        located = _normalised(compared)
+        ids = np.arange(2 * whole) % superchains
         r_hat = functools.partial(array_stats.rhat_nested, superchain_ids=ids)
+        if whole < values.shape[1]:  # Chains that fill no whole round are left out.
+            located = _normalised(compared := _halves(values[:, :whole]))
     folded = _normalised(np.abs(compared - np.median(compared, (1, 2), keepdims=True)))
     r_hats = r_hat(np.stack([located, folded]), method="identity")
     below = split <= np.quantile(values, _TAILS, (1, 2), keepdims=True)
