@@ -54,7 +54,7 @@ def key(words: Array) -> Array:
 
 
 def normal(key: Array, size: int) -> Array:
-    """Standard normals by Box and Muller's method, at a third of the cost of JAX's own."""
+    """Standard normals by Box and Muller's method, which costs less than JAX's own."""
     u, v = jax.random.uniform(key, (2, size))
     angle = jnp.pi * (v - 0.5)
     return jnp.sqrt(-2 * jnp.log(1 - u)) * angle * horner(_SINE, angle**2)
