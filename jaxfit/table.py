@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _MOST_BYTES = 500_000_000
 _MOST_TITLE_ROWS = 100
 _NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?"
+# A line that starts with #, unless that begins a spreadsheet's error value.
+_COMMENT = r"(?m)^ *#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?).*"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 
 
@@ -31,12 +33,14 @@ class Table(NamedTuple):
         headers: Each role's header, as the file spells it.
         rows: Each value's row in the file, counting from 1 as a spreadsheet does.
         unused: The other headers.
+        comments: The rows below the header that start with #, and were skipped.
     """
 
     values: dict[str, np.ndarray]
     headers: dict[str, str]
     rows: np.ndarray
     unused: list[str]
+    comments: list[int]
 
 
 def _key(header: str) -> str:
@@ -104,11 +108,28 @@ def _numbers(cells: "pd.Series", decimal: str) -> np.ndarray:
     return cells.str.replace(",", ".").to_numpy(object).astype(float)
 
 
-def _cells(text: str, separator: str, start: int, width: int) -> "pd.DataFrame":
-    """The rows below the header that are not empty, numbered as in the file."""
+def _without_comments(body: str, separator: str, start: int) -> str:
+    """Cuts each comment to its #, so that none of its quotes or separators is parsed."""
+    if not (comments := list(re.finditer(_COMMENT, body))):
+        return body
+    firsts = re.findall(f"(?m)^ *([^#\\s{separator}][^{separator}\n]*)", body)
+    if not all(re.fullmatch(_NUMBER, cell.strip()) for cell in firsts):
+        for comment in comments:
+            if re.match(f" *#[0-9].*{separator}", comment[0]):
+                row = start + 2 + body.count("\n", 0, comment.start())
+                raise ValueError(
+                    f"Row {row} starts with # and a digit, as a comment or a label may. Put a "
+                    "space after a comment's #, and quote a label."
+                )
+    # Where every row starts with one, a # is part of the names.
+    return re.sub(_COMMENT if firsts else r"(?m)^ *#(\s.*)?$", "#", body)
+
+
+def _cells(text: str, separator: str, start: int, width: int) -> tuple["pd.DataFrame", list[int]]:
+    """The rows below the header that are not empty, numbered as in the file, and the comments'."""
     import pandas as pd
 
-    body = "".join(text.split("\n", start + 1)[start + 1 :])
+    body = _without_comments("".join(text.split("\n", start + 1)[start + 1 :]), separator, start)
     widest = max(width, *(line.count(separator) + 1 for line in body.split("\n")))
     try:
         cells = pd.read_csv(
@@ -124,7 +145,8 @@ def _cells(text: str, separator: str, start: int, width: int) -> "pd.DataFrame":
         raise ValueError(f"The rows below the header cannot be read: {error}") from None
     cells = cells.fillna("").apply(lambda column: column.str.strip())
     cells.index += start + 1
-    cells = cells[(cells != "").any(axis=1)]
+    comments = (cells[0] == "#") & (cells.iloc[:, 1:] == "").all(axis=1)
+    cells = cells[(cells != "").any(axis=1) & ~comments]
     if cells.empty:
         raise ValueError("There are no rows below the header.")
     if (long := (cells.iloc[:, width:] != "").any(axis=1)).any():
@@ -132,7 +154,23 @@ def _cells(text: str, separator: str, start: int, width: int) -> "pd.DataFrame":
             f"Row {long.idxmax()} has more cells than the header. Quote any cell that holds "
             f"{separator!r}."
         )
-    return cells
+    return cells, comments.index[comments].tolist()
+
+
+def _refuse_joined_rows(cells: "pd.DataFrame", numeric: list[int], separator: str) -> None:
+    """A quoted cell may hold line breaks, but two stray quotes swallow the rows between them."""
+
+    def is_row(line: str) -> bool:
+        parts = [part.strip(' "') for part in line.split(separator)]
+        return all(i < len(parts) and re.fullmatch(_NUMBER, parts[i]) for i in numeric)
+
+    broken = cells.apply(lambda column: column.str.contains("\n", regex=False)).any(axis=1)
+    for row, record in cells[broken].iterrows():
+        if sum(map(is_row, separator.join(record).split("\n"))) > 1:
+            raise ValueError(
+                f"Row {row} has a quote that is not closed, and takes in the rows below it. "
+                "Delete it, or write a quote inside a quoted cell twice."
+            )
 
 
 def _refuse_total(cells: "pd.DataFrame", values: dict[str, np.ndarray]) -> None:
@@ -143,7 +181,7 @@ def _refuse_total(cells: "pd.DataFrame", values: dict[str, np.ndarray]) -> None:
 
 
 def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) -> Table:
-    """Reads the columns for each role. No row with any content is ever dropped."""
+    """Reads the columns for each role. Only empty rows and comments are skipped."""
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"A table may have at most {_MOST_BYTES // 10**6} MB.")
     try:
@@ -151,15 +189,22 @@ def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) 
     except UnicodeDecodeError:
         raise ValueError("The file is not UTF-8 text. Save it as CSV in UTF-8.") from None
     separator, start, header = _find_header(text, [c.name for c in columns.values() if c.required])
-    cells, found = _cells(text, separator, start, max(i for i, h in enumerate(header) if h) + 1), {}
+    cells, comments = _cells(text, separator, start, max(i for i, h in enumerate(header) if h) + 1)
+    where = {}
     for role, column in columns.items():
         places = [i for i, name in enumerate(header) if name == column.name]
         places = places or [i for i, name in enumerate(header) if _key(name) == _key(column.name)]
         if len(places) > 1:
             raise ValueError(f"Columns {[i + 1 for i in places]} are all called {column.name!r}.")
         if places:
-            found[role] = cells[places[0]].rename(header[places[0]])
-            _refuse(found[role], found[role] == "", "")
+            where[role] = places[0]
+    if '"' in text:
+        _refuse_joined_rows(
+            cells, [i for r, i in where.items() if columns[r].kind != "text"], separator
+        )
+    found = {role: cells[i].rename(header[i]) for role, i in where.items()}
+    for each in found.values():
+        _refuse(each, each == "", "")
 
     numeric = {
         r: c.str.replace("\u2212", "-") for r, c in found.items() if columns[r].kind != "text"
@@ -174,4 +219,4 @@ def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) 
     values |= {role: c.to_numpy(object) for role, c in found.items() if role not in numeric}
     headers = {role: str(c.name) for role, c in found.items()}
     unused = [name for name in header if name and name not in headers.values()]
-    return Table(values, headers, cells.index.to_numpy(), unused)
+    return Table(values, headers, cells.index.to_numpy(), unused, comments)

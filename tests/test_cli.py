@@ -86,9 +86,9 @@ COUNTS = "label,successes,trials\n[red]a,3,40\n$b^$,9,52\nc\x1b[2J,4,31\nd,12,60
 
 
 def test_labels_stay_text_and_nothing_is_overwritten(tmp_path, capsys):
-    assert fit(tmp_path, "binomial", COUNTS, "--prior", "sigma=half_normal(1)") == 0
+    assert fit(tmp_path, "binomial", COUNTS, "--prior=sigma=log_normal(0, 0.3)") == 0
     first = (tmp_path / "out" / "data" / "summary.json").read_text()
-    assert json.loads(first)["fits"]["binomial"]["priors"]["sigma"] == ["half_normal", 1]
+    assert json.loads(first)["fits"]["binomial"]["priors"]["sigma"] == ["log_normal", 0, 0.3]
     out = capsys.readouterr().out
     assert all(
         text in out
@@ -97,6 +97,14 @@ def test_labels_stay_text_and_nothing_is_overwritten(tmp_path, capsys):
     assert fit(tmp_path, "binomial", COUNTS, "--draws=20") == 3
     assert (tmp_path / "out" / "data" / "summary.json").read_text() == first
     assert (tmp_path / "out" / "data-2" / "binomial_shrinkage.png").exists()
+
+
+def test_comments_are_skipped_and_counted(tmp_path, capsys):
+    fit(tmp_path, "binomial", COUNTS + "# f,30,31\n")
+    out = capsys.readouterr().out
+    assert "Read 6 rows" in out
+    assert "start with #: 1 (row 8)" in out
+    assert json.loads((tmp_path / "out" / "data" / "summary.json").read_text())["comments"] == [8]
 
 
 def test_a_failure_leaves_no_half_written_result(tmp_path, monkeypatch):

@@ -160,6 +160,7 @@ def fit(args: argparse.Namespace) -> int:
                 raise KeyboardInterrupt
             _save(draft, name, fits[name], found.headers)
         content = {"file": str(args.file), "rows": len(found.rows), "columns": found.headers}
+        content["comments"] = found.comments
         described = {name: _describe(each, found.rows) for name, each in fits.items()}
         content |= {"ok": all(each["ok"] for each in described.values()), "fits": described}
         if len(fits) > 1:
@@ -177,7 +178,11 @@ def fit(args: argparse.Namespace) -> int:
     else:
         used = ", ".join(f"{role} = {header!r}" for role, header in found.headers.items())
         unused = f" Not used: {', '.join(map(repr, found.unused[:20]))}." * bool(found.unused)
-        print(f"Read {len(found.rows)} rows: {used}.{unused}\n")
+        print(f"Read {len(found.rows)} rows: {used}.{unused}")
+        if found.comments:
+            rows = ", ".join(map(str, found.comments[:20])) + ", ..." * (len(found.comments) > 20)
+            print(f"Rows skipped because they start with #: {len(found.comments)} (row {rows}).")
+        print()
         for description in described.values():
             _print(description)
         if ranking is not None:
