@@ -2,7 +2,7 @@
 
 On a smooth integrand that vanishes at both ends, that rule converges exponentially wherever its
 nodes start. Two rules whose nodes lie between each other's err in opposite directions, so their
-average is the answer and their difference its error.
+average is the answer and their difference its error. What lies beyond the nodes of both is added.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 from jax.scipy.stats import norm
 
-from jaxfit.bijectors import Constrain
+from jaxfit.bijectors import Bijector
 from jaxfit.exact.marginal import Estimate, Marginal, judge, require_accuracy
 from jaxfit.posterior import Posterior
 from jaxfit.priors import log_prior
@@ -24,6 +24,7 @@ from jaxfit.target import Target
 
 _MOST_GROUPS = 10_000
 _DEPTH = 20  # How far below its peak the log-density of sigma is followed.
+_MOST_STEPS, _SETTLED = 50, 0.02  # Of Newton's method.
 _NODES = 32  # Of each inner rule.
 _BLUR = 0.3**2  # The least variance, as a share of mu's, that the nodes of mu can resolve.
 _GROUP_GRID = np.linspace(-4.5, 4.5, 181)
@@ -35,11 +36,13 @@ def _rule(shift: Any, xp: Any = np) -> tuple[Any, Any]:
     return 2.5 * xp.sinh(t), xp.log(xp.cosh(t) * 12.5 / _NODES)
 
 
+def _constrain(target: Target) -> Bijector:
+    return target.bijector.parts[0]
+
+
 def _top(target: Target, u_mu: Any, u_sigma: Any) -> tuple[dict[str, Array], Any]:
     """mu and sigma from their unconstrained coordinates, with the log-determinant."""
-    constrain = target.bijector.parts[0]
-    assert isinstance(constrain, Constrain)
-    return constrain.forward({"mu": u_mu, "sigma": u_sigma}, target.data)
+    return _constrain(target).forward({"mu": u_mu, "sigma": u_sigma}, target.data)
 
 
 def _stand_in(data: Any) -> tuple[Array, Array]:
@@ -48,6 +51,18 @@ def _stand_in(data: Any) -> tuple[Array, Array]:
         return data["effect"], data["se"] ** -2
     hits, misses = data["successes"] + 0.5, data["trials"] - data["successes"] + 0.5
     return jnp.log(hits / misses), data["trials"] * hits * misses / (hits + misses) ** 2
+
+
+def _converge(step: Callable[..., Any], centre: Array, width: Array) -> tuple[Array, Array]:
+    """Repeats `step`, a map of peaks and their widths, until neither changes by much of a width."""
+
+    def moving(carry: Any) -> Array:
+        count, (centre, width), (old_centre, old_width) = carry
+        change = jnp.abs(centre - old_centre) + jnp.abs(width - old_width)
+        return (count < _MOST_STEPS) & jnp.any(change > _SETTLED * width)
+
+    first = 0, (centre, width), (centre + width, width)
+    return jax.lax.while_loop(moving, lambda c: (c[0] + 1, step(*c[1]), c[1]), first)[1]
 
 
 class _Node(NamedTuple):
@@ -65,16 +80,16 @@ def _node(target: Target, u_mu: Array, u_sigma: Array, shift: Any) -> _Node:
     def terms(z: Array) -> Array:
         return norm.logpdf(z) + target.pointwise(p | {"alpha": p["mu"] + p["sigma"] * z})
 
-    def newton(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        slope, bend = jax.jvp(jax.grad(lambda z: terms(z).sum()), (carry[0],), (ones,))
-        return carry[0] - jnp.clip(slope / bend, -1 / p["sigma"], 1 / p["sigma"]), bend
+    def newton(z: Array, _: Array) -> tuple[Array, Array]:
+        slope, bend = jax.jvp(jax.grad(lambda z: terms(z).sum()), (z,), (jnp.ones_like(z),))
+        return z - jnp.clip(slope / bend, -1 / p["sigma"], 1 / p["sigma"]), jax.lax.rsqrt(-bend)
 
     own, precision = _stand_in(target.data)
     start = precision * p["sigma"] * (own - p["mu"]) / (1 + precision * p["sigma"] ** 2)
-    ones, (nodes, log_weights) = jnp.ones_like(start), _rule(shift, jnp)
-    peak, bend = jax.lax.fori_loop(0, 8, newton, (start, ones))
-    z = peak[None] + jnp.outer(nodes, jax.lax.rsqrt(-bend))
-    mass = jax.vmap(terms)(z) + log_weights[:, None] - jnp.log(-bend)[None] / 2
+    peak, width = _converge(newton, start, jnp.ones_like(start))
+    nodes, log_weights = _rule(shift, jnp)
+    z = peak[None] + jnp.outer(nodes, width)
+    mass = jax.vmap(terms)(z) + log_weights[:, None] + jnp.log(width)[None]
     evidence = logsumexp(mass, 0)
     share = jnp.exp(mass - evidence[None])
     mean = (share * z).sum(0)
@@ -115,38 +130,42 @@ def _group_density(
 
 
 @jax.jit
-def _ridge(target: Target, u_sigma: Array) -> tuple[Array, Array, Array]:
-    """For each sigma: the peak in mu, its width, and Laplace's log-density of sigma."""
+def _peak(target: Target, u_sigma: Array) -> Array:
+    """For one sigma: the peak in mu, its width, and Laplace's log-density of sigma."""
 
-    def one(u: Array) -> tuple[Array, Array, Array]:
-        def newton(_: int, carry: Any) -> Any:
-            centre, width, _ = carry
-            around = centre + width * jnp.array([-1.0, 0.0, 1.0])
-            left, level, right = jax.lax.map(lambda m: _node(target, m, u, 0.5).level, around)
-            bend = jnp.maximum(2 * level - left - right, 0.1)
-            step = jnp.clip(width * (right - left) / (2 * bend), -2, 2)
-            return centre + step, jnp.minimum(width * bend**-0.5, 10), level
+    def level(u_mu: Array) -> Array:
+        return _node(target, u_mu, u_sigma, 0.5).level
 
-        centre, width, level = jax.lax.fori_loop(0, 10, newton, (0.0, 0.3, 0.0))
-        return centre, width, level + jnp.log(width)
+    def newton(centre: Array, width: Array) -> tuple[Array, Array]:
+        left, middle, right = jax.lax.map(level, centre + width * jnp.array([-1.0, 0.0, 1.0]))
+        bend, most = jnp.maximum(2 * middle - left - right, 0.1), 2 + jnp.abs(centre - start)
+        step = jnp.clip(width * (right - left) / (2 * bend), -most, most)
+        return centre + step, jnp.minimum(width * bend**-0.5, 10 + width)
 
-    return jax.lax.map(one, u_sigma)
+    own, precision = _stand_in(target.data)
+    weights = precision / (1 + precision * _top(target, u_sigma, u_sigma)[0]["sigma"] ** 2)
+    pooled = _constrain(target).inverse({"mu": weights @ own / weights.sum()}, target.data)["mu"]
+    start = jnp.nan_to_num(pooled, posinf=0, neginf=0)  # The prior may rule it out.
+    centre, width = _converge(newton, start, jnp.array(0.3))
+    return jnp.array([centre, width, level(centre) + jnp.log(width)])
 
 
-def _bracket(target: Target) -> tuple[Callable[[np.ndarray], np.ndarray], float, float]:
-    """The range of sigma that matters, its variance included, and the ridge along that range."""
+def _ridge(target: Target, u_sigma: np.ndarray) -> np.ndarray:
+    return np.transpose([_peak(target, u) for u in u_sigma])
+
+
+def _bracket(target: Target) -> tuple[float, float]:
+    """The range of sigma that matters, its variance included."""
     low, high = -34.0, 22.0
     for _ in range(8):
         u = np.linspace(low, high, 29)
-        centre, width, level = map(np.asarray, _ridge(target, u))
-        level = np.nan_to_num(level, nan=-np.inf)
+        level = np.nan_to_num(_ridge(target, u)[2], nan=-np.inf)
         reach = level + 2 * np.maximum(u - u[level.argmax()], 0)
         inside = np.flatnonzero(reach > level.max() - _DEPTH)
         low, high = u.take([inside[0] - 1, inside[-1] + 1], mode="clip")
         if len(inside) > len(u) * 0.7:
             break
-    ridge = np.array([centre, np.log(width)])
-    return lambda at: np.array([np.interp(at, u, values) for values in ridge]), low, high
+    return low, high
 
 
 def _cdf(density: np.ndarray) -> np.ndarray:
@@ -158,17 +177,26 @@ def _cdf(density: np.ndarray) -> np.ndarray:
 class _Rule:
     """The posterior on one of the two sets of nodes."""
 
-    def __init__(
-        self, target: Target, u_sigma: np.ndarray, ridge: np.ndarray, shift: float
-    ) -> None:
-        (nodes, log_weights), (centre, log_width) = _rule(shift), ridge[..., None]
-        self.target, self.u_sigma, self.u_mu = target, u_sigma, centre + np.exp(log_width) * nodes
+    def __init__(self, target: Target, u_sigma: np.ndarray, shift: float) -> None:
+        (nodes, log_weights), (centre, width, _) = _rule(shift), _ridge(target, u_sigma)[..., None]
+        self.target, self.u_sigma, self.u_mu = target, u_sigma, centre + width * nodes
+        self.centre, self.width = centre[:, 0], width[:, 0]
         rows = [_row(target, *u, shift) for u in zip(self.u_mu, u_sigma, strict=True)]
         self.nodes = _Node(*map(np.array, zip(*rows, strict=True)))
         level = self.nodes.level
         self.level = np.maximum(np.nan_to_num(level - np.nanmax(level), nan=-600), -600)
-        self.weight = np.exp(self.level + log_weights + log_width)
+        self.weight = np.exp(self.level + log_weights) * width
         self.weight /= self.weight.sum()
+
+    def uncovered(self) -> float:
+        """An estimate of the probability beyond the nodes, which no second rule would see.
+
+        If the density of mu still rises at the last node of any sigma, that may be all of it.
+        """
+        highest = np.nan_to_num(self.nodes.level, nan=-np.inf).argmax(1)
+        if np.isin(highest, [0, _NODES - 1]).any():
+            return 1.0
+        return float(self.weight[:, [0, -1]].sum() + self.weight[[0, -1]].sum())
 
     def _values(self, name: str, u: np.ndarray) -> np.ndarray:
         return np.asarray(_values(self.target, u.ravel())[name]).reshape(u.shape)
@@ -211,13 +239,14 @@ def _values(target: Target, u: Array) -> dict[str, Array]:
 def integrate(post: Posterior) -> dict[str, Marginal]:
     if (groups := post.dim - 2) > _MOST_GROUPS:
         raise ValueError(f"A reference takes at most {_MOST_GROUPS:,} groups, not {groups:,}.")
-    ridge, low, high = _bracket(post.target)
+    low, high = _bracket(post.target)
     u = np.linspace(low, high, 2 * int(np.clip(5 * (high - low), 24, 160))).reshape(-1, 2).T
-    rules = [_Rule(post.target, u[k], ridge(u[k]), 0.25 + k / 2) for k in (0, 1)]
+    rules = [_Rule(post.target, u[k], 0.25 + k / 2) for k in (0, 1)]
 
-    centre, log_width = ridge(u[0, rules[0].weight.sum(1).argmax()])
-    reach = np.arcsinh(np.ptp(rules[0].u_mu) / np.exp(log_width))
-    u_mu = centre + np.exp(log_width) * np.sinh(np.linspace(-reach, reach, 4001))
+    heaviest = rules[0].weight.sum(1).argmax()
+    centre, width = rules[0].centre[heaviest], rules[0].width[heaviest]
+    reach = np.arcsinh(np.ptp(rules[0].u_mu) / width)
+    u_mu = centre + width * np.sinh(np.linspace(-reach, reach, 4001))
     mean, sd = rules[0].group_moments()
     alpha = mean + np.outer(np.sinh(_GROUP_GRID), sd / 2)
     estimates = {
@@ -225,8 +254,9 @@ def integrate(post: Posterior) -> dict[str, Marginal]:
         "sigma": [rule.sigma(np.linspace(low, high, 4001)) for rule in rules],
         "alpha": [rule.groups(alpha) for rule in rules],
     }
+    method, uncovered = "quadrature: nested trapezoid rules", max(r.uncovered() for r in rules)
     marginals = {
-        name: judge("quadrature: nested trapezoid rules", Estimate(*map(_mean, *pair)), pair)
+        name: judge(method, Estimate(*map(_mean, *pair)), pair, uncovered)
         for name, pair in estimates.items()
     }
     return require_accuracy(marginals, marginals)

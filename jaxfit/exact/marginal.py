@@ -57,20 +57,23 @@ class Estimate(NamedTuple):
     below: np.ndarray | None = None
 
 
-def judge(method: str, best: Estimate, others: list[Estimate]) -> Marginal:
-    """`best`, with errors from other rules on the same grid: one coarser, or several replicates."""
+def judge(method: str, best: Estimate, others: list[Estimate], uncovered: float = 0.0) -> Marginal:
+    """`best`, with errors from other rules on the same grid: one coarser, or several replicates.
+
+    `uncovered` is the probability that may lie beyond the nodes of them all.
+    """
 
     def error(name: str) -> np.ndarray:
         gaps = np.array([getattr(other, name) - getattr(best, name) for other in others])
         return np.sqrt(np.mean(gaps**2, 0) / max(1, len(others) - 1))
 
     # No comparison of rules sees the tails that all of them leave out.
-    mean_error, sd_error = (error(name) + 1e-7 * best.sd for name in ("mean", "sd"))
+    mean_error, sd_error = (error(name) + (1e-7 + uncovered) * best.sd for name in ("mean", "sd"))
     if best.below is None or best.grid is None:
         return Marginal(method, best.mean[()], best.sd[()], mean_error, sd_error, np.nan)
     between = np.abs(np.diff(best.below, 2)).max(-1) / 8  # What linear interpolation loses.
     beyond = np.maximum(best.below[..., 0], 1 - best.below[..., -1])
-    cdf_error = error("below").max(-1) + between + beyond
+    cdf_error = error("below").max(-1) + between + beyond + uncovered
     quantiles = Marginal(method, 0, 0, 0, 0, 0, best.grid, best.below).quantile
     scale = np.minimum(best.sd, 2 * (quantiles(0.95) - quantiles(0.05)))
     mean, sd = (
