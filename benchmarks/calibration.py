@@ -79,9 +79,8 @@ def calibrate(name: str, count: int, draws: int = 1000) -> tuple[dict[str, float
             key: _LAWS[prior.family](*prior.args).rvs(prior.args.shape[1:], rng)
             for key, prior in template.data["priors"].items()
         }
-        post = template.with_data(
-            **(_line if "theta" in truth else _groups)(truth, template.data, rng)
-        )
+        simulated = (_line if "theta" in truth else _groups)(truth, template.data, rng)
+        post = jaxfit.Posterior(template.model, template.data | simulated)  # The priors stay.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             fit = jaxfit.sample(post, draws=draws, seed=seed, progress=False)

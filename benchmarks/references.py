@@ -56,10 +56,7 @@ def main() -> None:
             "model": post.model.name,
             "method": method.format(form=form, **SETTINGS),
             "fingerprint": stored.fingerprint(jaxfit.load(name, "centered")),
-            "parameters": {
-                key: describe(fit["posterior"][key].values)
-                for key in post.model.supports(post.data)
-            },
+            "parameters": {key: describe(fit["posterior"][key].values) for key in post.supports},
         }
     content = {"probabilities": PROBABILITIES, "targets": targets}
     Path(str(stored.FILE)).write_text(json.dumps(content, separators=(",", ":")) + "\n")

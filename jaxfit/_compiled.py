@@ -1,9 +1,8 @@
 """Compiled functions, kept for the shapes they were compiled for."""
 
 import functools
-import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit import _store
+from jaxfit._lapack import in_small_batches
+from jaxfit._process import pool, require_unforked
 from jaxfit._pytree import Box
 from jaxfit._xla import compiler_options
 
@@ -19,12 +20,13 @@ _SMALL = 4096
 
 
 class _Signature:
-    """Arguments that are equal when their structure, shapes and types are."""
+    """Arguments that are equal when their structure, shapes and types are, and JAX's precision."""
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         leaves, structure = jax.tree.flatten(args)
         self.args = args
-        self.key = structure, tuple((np.shape(x), np.result_type(x).char) for x in leaves)
+        types = tuple((np.shape(x), np.result_type(x).char) for x in leaves)
+        self.key = structure, types, jax.config.jax_enable_x64
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -41,17 +43,6 @@ def per_signature(fn: Callable[..., T]) -> Callable[..., T]:
         return fn(*vars(signature).pop("args"))  # The cache must not keep the data alive.
 
     return functools.wraps(fn)(lambda *args: cached(_Signature(args)))
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def pool(workers: int, purpose: str) -> ThreadPoolExecutor:
-    """Threads that live as long as the process."""
-    return ThreadPoolExecutor(workers, thread_name_prefix=f"jaxfit-{purpose}")
 
 
 def _joined(leaves: list[np.ndarray]) -> list[list[int]]:
@@ -79,9 +70,13 @@ def _unpack(example: Any, buffers: list[jax.Array]) -> Any:
     return jax.tree.unflatten(structure, [parts[i] for i in range(len(leaves))])
 
 
-@functools.lru_cache(maxsize=2)
 def resident(target: Any) -> list[Any]:
     """A target, packed and on the device, for the many calls that warm-up makes with it."""
+    return _resident(target, jax.config.jax_enable_x64)
+
+
+@functools.lru_cache(maxsize=2)
+def _resident(target: Any, x64: bool) -> list[Any]:
     on_cpu = jax.default_backend() == "cpu"
     return [x if on_cpu and x.size <= _SMALL else jax.device_put(x) for x in pack(target)]
 
@@ -114,7 +109,7 @@ def _submit(job: Box, *args: Any) -> Future[Any]:
     )
     if path and (stored := _store.load(path)):
         return pool(2, "compile").submit(lambda: stored)
-    run, options = wrap(_on_packed(fn, args), args[0]), compiler_options()
+    run, options = wrap(in_small_batches(_on_packed(fn, args)), args[0]), compiler_options()
     lowered = jax.jit(_store.afresh(run) if path else run).lower(*map(pack, args))
 
     def compile() -> Any:
@@ -140,6 +135,7 @@ def submit(
         wrap: Takes that function and the target, and returns the one to compile.
         gradient_only: Whether `fn` calls nothing of the target but `value_and_grad`.
     """
+    require_unforked()
     return _submit(Box((fn, wrap, gradient_only)), *args)
 
 
@@ -156,6 +152,7 @@ def _bound(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
 
 def call(fn: Callable[..., T], target: Any, x: Any) -> T:
     """`jax.jit(fn)(target, x)`, without the cost of passing the target's many arrays."""
+    require_unforked()
     return _bound(fn, target)(x if isinstance(x, jax.Array | np.ndarray) else jnp.asarray(x, float))
 
 

@@ -5,6 +5,7 @@ A setting that the user made in the environment wins. Nothing here starts a back
 
 import contextlib
 import os
+import re
 
 import jax
 
@@ -42,12 +43,13 @@ def with_single_kernel_loops(flags: str) -> str:
 
     Above the threshold XLA dispatches each operation by itself, at several times the cost.
     """
-    option = f"{_EXTRA_OPTIONS}{_LOOP_THRESHOLD}=1000000"
-    if _LOOP_THRESHOLD in flags:
+    option = f"{_LOOP_THRESHOLD}=1000000"
+    names_a_file = flags.strip() and not flags.lstrip().startswith("--")
+    if _LOOP_THRESHOLD in flags or names_a_file:
         return flags
-    if _EXTRA_OPTIONS in flags:
-        return flags.replace(_EXTRA_OPTIONS, f"{option},")
-    return f"{flags} {option}".strip()
+    if _EXTRA_OPTIONS in flags:  # Its value may be quoted.
+        return re.sub(f"{_EXTRA_OPTIONS}['\"]?", rf"\g<0>{option},", flags)
+    return f"{flags} {_EXTRA_OPTIONS}{option}".strip()
 
 
 os.environ["XLA_FLAGS"] = with_single_kernel_loops(os.environ.get("XLA_FLAGS", ""))

@@ -88,7 +88,7 @@ def labels(name: str, value: Any) -> np.ndarray:
     cells = np.atleast_1d(np.asarray(value))
     if cells.ndim > 1:
         raise ValueError(f"{name} must be one-dimensional, but has shape {cells.shape}.")
-    if cells.dtype.kind in "iufM":
+    if cells.dtype.kind in "iufMm":
         require(name, cells, cells == cells, "must not be missing")
         return cells
     import pandas as pd
@@ -107,9 +107,13 @@ def distinct(name: str, value: Any) -> np.ndarray:
     return cells
 
 
+def is_table(value: Any) -> bool:
+    return isinstance(value, Mapping) or hasattr(value, "columns")
+
+
 def table(name: str, value: Any) -> dict[str, Any]:
     """The columns of a dict or a DataFrame."""
-    if not (isinstance(value, Mapping) or hasattr(value, "columns")):
+    if not is_table(value):
         raise ValueError(f"{name} must be a dict of columns or a DataFrame.")
     return {str(key): value[key] for key in value}
 
@@ -118,7 +122,7 @@ def tree(data: Any, name: str = "data") -> Any:
     """A model's data with arrays for its leaves. Python integers and strings stay as they are."""
     if data is None or isinstance(data, int | str):
         return data
-    if isinstance(data, Mapping) or hasattr(data, "columns"):
+    if is_table(data):
         return {key: tree(data[key], str(key)) for key in data}
     if isinstance(data, tuple):
         items = [tree(item, f"{name}[{i}]") for i, item in enumerate(data)]

@@ -1,12 +1,12 @@
 """Rewrites of a traced function: hoisting constants, faster gamma functions, dropping terms."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from jax.scipy.special import betaln
 
 from jaxfit import _special
@@ -23,7 +23,7 @@ _ADDITIVE = {
 Rule = Callable[[JaxprEqn, list[Any]], Iterable[Any]]
 
 
-def _bind(eqn: JaxprEqn, args: Iterable[Any]) -> list[Any]:
+def bind(eqn: JaxprEqn, args: Iterable[Any]) -> list[Any]:
     with eqn.ctx.manager:
         out = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params))
     return list(out) if eqn.primitive.multiple_results else [out]
@@ -33,7 +33,25 @@ def _is_jit(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name == "jit"
 
 
-def _interpret(
+def is_call(eqn: JaxprEqn) -> bool:
+    """Whether it runs one inner jaxpr once, on its own operands."""
+    return eqn.primitive.name in {"jit", "custom_jvp_call", "custom_vjp_call"}
+
+
+def bodies(params: Any) -> list[Any]:
+    """The jaxprs, with their constants, in an equation's parameters or in one of them."""
+    return [leaf for leaf in jax.tree.leaves(params) if isinstance(leaf, Jaxpr | ClosedJaxpr)]
+
+
+def equations(program: Any) -> Iterator[Any]:
+    """Those of a jaxpr, and of every jaxpr inside it."""
+    for eqn in program.eqns:
+        yield eqn
+        for body in bodies(eqn.params):
+            yield from equations(body)
+
+
+def interpret(
     closed: Any, args: Iterable[Any], rule: Rule, enters: Callable[[JaxprEqn], bool] = _is_jit
 ) -> list[Any]:
     """Evaluates a closed jaxpr with `rule` in place of each primitive, looking inside `jit`."""
@@ -45,7 +63,7 @@ def _interpret(
 
     for eqn in jaxpr.eqns:
         if enters(eqn):
-            out: Iterable[Any] = _interpret(eqn.params["jaxpr"], read(eqn.invars), rule, enters)
+            out: Iterable[Any] = interpret(bodies(eqn.params)[0], read(eqn.invars), rule, enters)
         else:
             out = rule(eqn, read(eqn.invars))
         env.update(zip(eqn.outvars, out, strict=True))
@@ -63,15 +81,15 @@ def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
 
     def early(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
         ready = not eqn.effects and all(arg is not pending for arg in args)
-        out = _bind(eqn, args) if ready else [pending] * len(eqn.outvars)
+        out = bind(eqn, args) if ready else [pending] * len(eqn.outvars)
         known.append(out if ready and eqn.primitive.name not in _FREE else None)
         return out
 
-    _interpret(closed, [pending], early)
+    interpret(closed, [pending], early)
 
     def hoisted(x: Array) -> Any:
         results = iter(known)
-        out = _interpret(closed, [x], lambda eqn, args: next(results) or _bind(eqn, args))
+        out = interpret(closed, [x], lambda eqn, args: next(results) or bind(eqn, args))
         return jax.tree.unflatten(jax.tree.structure(shapes), out)
 
     return hoisted
@@ -85,7 +103,7 @@ def _stand_in(eqn: Any) -> Callable[..., Array] | None:
         return _special.lgamma
     # A user's function may have that name, and so has a derivative. Only JAX's has its program.
     own = jax.make_jaxpr(betaln)(*(x.aval for x in eqn.invars)).eqns if len(eqn.invars) == 2 else ()
-    same = any(other.params.get("jaxpr") is eqn.params["jaxpr"] for other in own)
+    same = any(str(other.params.get("jaxpr")) == str(eqn.params["jaxpr"]) for other in own)
     return _special.betaln if same else None
 
 
@@ -93,26 +111,26 @@ def with_stand_ins(fn: Callable[..., Any], *args: Any) -> Any:
     """`fn(*args)`, with the functions of `_special` in place of JAX's."""
 
     def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
-        return [own(*map(jnp.asarray, args))] if (own := _stand_in(eqn)) else _bind(eqn, args)
+        return [own(*map(jnp.asarray, args))] if (own := _stand_in(eqn)) else bind(eqn, args)
 
     closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-    out = _interpret(closed, jax.tree.leaves(args), rule, lambda e: _is_jit(e) and not _stand_in(e))
+    out = interpret(closed, jax.tree.leaves(args), rule, lambda e: _is_jit(e) and not _stand_in(e))
     return jax.tree.unflatten(jax.tree.structure(shapes), out)
 
 
-class _Tagged:
+class Tagged:
     """A value, with the names of the inputs behind it."""
 
     def __init__(self, value: Any, names: frozenset[str]) -> None:
         self.value, self.names = value, names
 
 
-def _untag(arg: Any) -> Any:
-    return arg.value if isinstance(arg, _Tagged) else arg
+def untag(arg: Any) -> Any:
+    return arg.value if isinstance(arg, Tagged) else arg
 
 
-def _names(arg: Any) -> frozenset[str]:
-    return arg.names if isinstance(arg, _Tagged) else frozenset()
+def names_of(arg: Any) -> frozenset[str]:
+    return arg.names if isinstance(arg, Tagged) else frozenset()
 
 
 def _is_linear(eqn: JaxprEqn, dropped: list[bool]) -> bool:
@@ -136,27 +154,27 @@ def drop_terms(
     """
 
     def rule(eqn: Any, args: list[Any]) -> list[Any]:
-        dropped = [isinstance(arg, _Tagged) for arg in args]
+        dropped = [isinstance(arg, Tagged) for arg in args]
         if not any(dropped):
-            return _bind(eqn, args)
+            return bind(eqn, args)
         if _is_linear(eqn, dropped):
-            out = _bind(eqn, map(_untag, args))
+            out = bind(eqn, map(untag, args))
         else:
             out = [jnp.zeros(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
-        return [_Tagged(value, frozenset(names)) for value in out]
+        return [Tagged(value, frozenset(names)) for value in out]
 
     inputs = [
-        _Tagged(jnp.zeros_like(value), frozenset(names)) if name in names else value
+        Tagged(jnp.zeros_like(value), frozenset(names)) if name in names else value
         for name, value in sorted(values.items())
     ]
-    return _untag(*_interpret(jax.make_jaxpr(fn)(values), inputs, rule))
+    return untag(*interpret(jax.make_jaxpr(fn)(values), inputs, rule))
 
 
 def dependencies(fn: Callable[[dict[str, Array]], Any], values: dict[str, Any]) -> frozenset[str]:
     """The keys of `values` that the result of `fn` is computed from."""
 
     def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
-        return [_Tagged(None, frozenset().union(*map(_names, args)))] * len(eqn.outvars)
+        return [Tagged(None, frozenset().union(*map(names_of, args)))] * len(eqn.outvars)
 
-    inputs = [_Tagged(None, frozenset([name])) for name in sorted(values)]
-    return frozenset().union(*map(_names, _interpret(jax.make_jaxpr(fn)(values), inputs, rule)))
+    inputs = [Tagged(None, frozenset([name])) for name in sorted(values)]
+    return frozenset().union(*map(names_of, interpret(jax.make_jaxpr(fn)(values), inputs, rule)))

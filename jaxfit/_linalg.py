@@ -4,7 +4,9 @@ import numpy as np
 
 
 def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    """A power of a positive definite matrix."""
+    """A power of a positive definite matrix. It is NaN for one that is not finite."""
+    if not np.isfinite(matrix).all():
+        return np.full_like(matrix, np.nan)
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.maximum(values, 1e-15 * values[-1]) ** exponent) @ vectors.T
 

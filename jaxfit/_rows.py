@@ -10,10 +10,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._compiled import cores, numbers_per_call, pool, resident, submit
-from jaxfit._jaxpr import hoist
+from jaxfit._compiled import numbers_per_call, per_signature, resident, submit
+from jaxfit._jaxpr import equations, hoist
+from jaxfit._lapack import FACTORISATIONS
+from jaxfit._process import cores, pool
+from jaxfit._pytree import Box
 
 _COSTLY = 1000  # From this width of a target on, rows are spread over the cores.
+# Operations whose cost the size of their results does not show.
+_OPAQUE = FACTORISATIONS | {
+    "scan", "while", "fft", "conv_general_dilated", "tridiagonal_solve",
+    "pure_callback", "ffi_call",
+}  # fmt: skip
+_FEWEST_LANES = 4  # With fewer, `vmap` is no faster than a loop.
+
+
+@per_signature
+def _footprint(fn: Box, target: Any) -> tuple[int, bool]:
+    """The largest array that `fn` makes for one row, and whether its cost follows that size."""
+    eqns = list(equations(jax.make_jaxpr(fn.content)(target, np.zeros(target.dim))))
+    largest = max((getattr(var.aval, "size", 1) for eqn in eqns for var in eqn.outvars), default=1)
+    return largest, _OPAQUE.isdisjoint(eqn.primitive.name for eqn in eqns)
 
 
 @functools.lru_cache(maxsize=64)
@@ -41,20 +58,27 @@ class Rows:
     Args:
         width: About how many numbers one row's result holds.
         most: The largest useful batch on a CPU.
-        vectorize: Whether to use `vmap` on a CPU too. A loop compiles faster and runs slower.
+        vectorize: Whether to use `vmap` on a CPU too, if rows are cheap. It runs faster than a
+            loop, but always computes a whole batch, and holds all its intermediate values.
     """
 
     def __init__(
         self, fn: Callable[..., Any], target: Any, *, width: int, most: int, vectorize: bool = False
     ) -> None:
         on_cpu = jax.default_backend() == "cpu"
+        if vectorize or not on_cpu:
+            largest, plain = _footprint(Box(fn), target)
+            vectorize = not on_cpu or (
+                plain and _FEWEST_LANES * largest <= numbers_per_call(target)
+            )
+            width = max(width, largest) if vectorize else width
         if on_cpu:
             self.batch = max(1, min(most, numbers_per_call(target) // width))
         else:
             self.batch = max(1, min(16 * most, 2**24 // max(width, target.width)))
         self.threads = cores() if on_cpu and not vectorize and target.width > _COSTLY else 1
         rows = np.empty((self.batch, target.dim))
-        self.compiled = submit(_over_rows(fn, vectorize or not on_cpu), target, rows, 0)
+        self.compiled = submit(_over_rows(fn, vectorize), target, rows, 0)
 
     def __call__(self, target: Any, rows: np.ndarray) -> Any:
         """Maps over all axes of `rows` but the last, and returns NumPy arrays."""

@@ -64,6 +64,11 @@ def _describe(value: Any) -> Iterator[Any]:
             yield from _describe(part)
 
 
+def is_foreign(value: Any) -> bool:
+    """Whether a function, a model or a bijector has any code in it but this package's."""
+    return any(part is _FOREIGN for part in _describe(value))
+
+
 @functools.cache
 def _sources() -> list[Path]:
     return sorted(_PACKAGE.rglob("*.py"))

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 # The last JAX for Python 3.11 needs more help than later ones.
-_OLD_JAX = jax.__version_info__ < (0, 11)
+OLD_JAX = jax.__version_info__ < (0, 11)
 _MAX_WIDTH = 2000  # Beyond it, dispatch costs little beside the arithmetic.
 _NEEDS_RUNTIME = re.compile("custom_call|sort|top_k|fft|convolution|cholesky|triangular_solve")
 
@@ -24,7 +24,7 @@ def compiler_options() -> dict[str, Any]:
     if jax.config.read("jax_enable_x64"):
         # A sum in stages takes a pass over memory for each, and 64 bits do not need its accuracy.
         options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
-    if _OLD_JAX:
+    if OLD_JAX:
         # Otherwise no loop with a scatter, such as the gradient of `effect[group]`, is one kernel.
         options["xla_cpu_use_fusion_emitters"] = False
     return options
@@ -32,7 +32,7 @@ def compiler_options() -> dict[str, Any]:
 
 def _fits_one_kernel(target: Any) -> bool:
     """Whether a loop over this target's gradient both needs `as_one_kernel` and allows it."""
-    if not _OLD_JAX or jax.default_backend() != "cpu" or target.width > _MAX_WIDTH:
+    if not OLD_JAX or jax.default_backend() != "cpu" or target.width > _MAX_WIDTH:
         return False
     program = type(target).value_and_grad.lower(target, np.zeros(target.dim)).as_text()
     return not _NEEDS_RUNTIME.search(program)

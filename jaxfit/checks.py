@@ -11,12 +11,18 @@ from jax.flatten_util import ravel_pytree
 
 from jaxfit import _inputs
 from jaxfit._jaxpr import drop_terms
+from jaxfit._process import require_unforked
 from jaxfit._pytree import Box
 from jaxfit.bijectors import Bijector, Values
 from jaxfit.posterior import Posterior
 from jaxfit.target import Target
 
 _MAX_JACOBIAN = 5000  # Moved elements. The dense Jacobian takes their number squared.
+
+MASKED_NAN = (
+    "A mask or jnp.where hides a NaN from the value, but not from the gradient. Give masked rows, "
+    "such as padding, a value inside the support."
+)
 
 
 def check(
@@ -36,6 +42,7 @@ def check(
     Raises:
         ValueError: Listing each fault that was found, with its cause.
     """
+    require_unforked()
     rng, points = np.random.default_rng(seed), _inputs.count("points", points, 2)
     posts = [post] if other is None else [post, other]
     draws = [rng.uniform(-2, 2, (points, each.dim)) for each in posts]
@@ -63,15 +70,15 @@ def _close(a: Any, b: Any) -> bool:
 def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
     values = post.target.split(xs)
     for part in post.target.bijector.parts:
-        outputs, log_dets = _forward(part, values, Box(post.data))
+        outputs, log_dets = _forward(part, values, Box(post.target.data))
         if broken := [name for name, value in outputs.items() if not np.isfinite(value).all()]:
             yield f"{part!r}: forward gives values of {', '.join(broken)} that are not finite."
             return
-        yield from _bijector_faults(part, values, outputs, np.asarray(log_dets), post.data)
+        yield from _bijector_faults(part, values, outputs, np.asarray(log_dets), post.target.data)
         values = outputs
 
     values = jax.device_get(values)
-    for name, support in post.model.supports(post.data).items():
+    for name, support in post.supports.items():
         low, high = support.bounds
         if np.any((values[name] < low) | (values[name] > high)):
             yield f"The bijector takes {name} outside its support, ({low}, {high})."
@@ -81,7 +88,7 @@ def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
         bad = ~np.isfinite(numbers).reshape(len(xs), -1).all(1)
         if bad.any():
             names = ", ".join(culprits(post.target, xs[bad.argmax()]))
-            trap = " A NaN in the unused branch of jnp.where also does this." * (what == "gradient")
+            trap = f" {MASKED_NAN}" * (what == "gradient")
             yield (
                 f"The {what} is not finite at {bad.sum()} of {len(xs)} points. Look at the "
                 f"terms in {names}, and at the declared supports.{trap}"
@@ -154,7 +161,7 @@ def _reaches(source: Posterior, goal: Posterior) -> bool:
     reported = jax.eval_shape(source.constrain, np.zeros(source.dim))
     return source.dim == goal.dim and all(
         name in reported and reported[name].shape == support.shape
-        for name, support in goal.model.supports(goal.data).items()
+        for name, support in goal.supports.items()
     )
 
 

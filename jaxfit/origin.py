@@ -3,12 +3,14 @@
 import functools
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax import Array
 
-from jaxfit import _inputs
+from jaxfit import _inputs, _labels
+from jaxfit._process import require_unforked
 from jaxfit._rows import Rows
 from jaxfit.bijectors import Compose
 from jaxfit.catalogue import ENTRIES, load
@@ -36,6 +38,16 @@ def recorded_data(fit: "DataTree") -> dict[Any, Any]:
     return {name: array.values for group in groups for name, array in group.data_vars.items()}
 
 
+def labels_of(fit: "DataTree") -> dict[str, np.ndarray]:
+    """Those of each axis of the parameters that is not simply numbered."""
+    axes = {str(dim): axis.values for dim, axis in fit["posterior"].coords.items() if axis.ndim}
+    return {
+        dim: labels
+        for dim, labels in axes.items()
+        if dim not in {"chain", "draw"} and labels.tolist() != list(range(len(labels)))
+    }
+
+
 def _rebuild(fit: "DataTree") -> Posterior | None:
     """A bundled model's posterior, from what its fit records."""
     name, form = fit.attrs.get("model"), fit.attrs.get("parametrization")
@@ -60,7 +72,7 @@ def find_posterior(fit: "DataTree", post: Posterior | None = None) -> Posterior 
         sampled = SAMPLED.get(fit.attrs.get("posterior_id", ""))
         return sampled or (_rebuild(fit) if fit.attrs.get("bundled") else None)
     recorded = recorded_data(fit)
-    for name, values in split_data(post.data)[0].items():
+    for name, values in split_data(post.target.data)[0].items():
         if not np.array_equal(values, recorded.get(name, values)):
             raise ValueError(f"The fit is not of this posterior: their {name!r} differ.")
     return post
@@ -74,15 +86,20 @@ def posterior_of(fit: "DataTree", post: Posterior | None = None) -> Posterior:
 
 def natural(fit: "DataTree", post: Posterior) -> tuple[Target, np.ndarray]:
     """The target whose flat vector is the model's own parameters, and the fit's draws of that."""
-    layout = tuple((name, s.shape) for name, s in post.model.supports(post.data).items())
+    require_unforked()
+    layout = tuple((name, s.shape) for name, s in post.supports.items())
     found = {p.name: p.draws for p in parameters(fit)}
     for name, shape in layout:
         if name not in found or found[name].shape[2] != np.prod(shape):
             raise ValueError(
                 f"The fit is not of this posterior: it has no {name} of shape {shape}."
             )
+    for dim in post.coords.keys() & set(map(str, fit["posterior"].dims)):
+        places = _labels.positions(dim, fit["posterior"][dim].values, post.coords[dim])
+        if not np.array_equal(places, np.arange(len(places))):
+            raise ValueError(f"The fit's labels on the axis {dim!r} are not its posterior's.")
     flat = np.concatenate([found[name] for name, _ in layout], axis=-1)
-    return Target(post.model, post.data, Compose(), layout), flat
+    return replace(post.target, bijector=Compose(), layout=layout), flat
 
 
 def omitted(fit: "DataTree") -> list[str]:

@@ -6,19 +6,18 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxfit import _inputs
-from jaxfit._compiled import call, per_signature
-from jaxfit.auto.build import Auto, automatic, partially_centered
+from jaxfit import _inputs, _readonly
+from jaxfit._compiled import call
+from jaxfit._process import require_unforked
+from jaxfit.assembly import Parametrization, build
+from jaxfit.auto.build import Auto
 from jaxfit.bijectors import Bijector, Compose, Values
 from jaxfit.model import Model
 from jaxfit.target import Target
-
-Parametrization = str | Bijector | Auto
 
 _unconstrain = jax.jit(Target.unconstrain)
 
@@ -33,6 +32,8 @@ class Learned(NamedTuple):
 class Posterior:
     """A posterior in particular coordinates. Changing them never changes the posterior.
 
+    It holds the model's functions and the data as they are when it is built.
+
     Args:
         model: The model.
         data: Usually a dict of arrays. Python integers and strings in it stay static.
@@ -46,6 +47,12 @@ class Posterior:
     Attributes:
         target: The same log-density as a pytree, to pass as an argument to compiled code.
         learned: None until `adapt` has fitted and frozen the coordinates.
+        supports: Each parameter's support, for this data.
+        lost_labels: The axes whose labels `with_data` has dropped, as it changed their length.
+
+    Raises:
+        ValueError: Also for an index out of range, a column that broadcasts against a vector, and
+            a `total` that is not the log likelihood's sum.
     """
 
     def __init__(
@@ -59,26 +66,48 @@ class Posterior:
         if not isinstance(model, Model):
             raise ValueError(f"model must be a jaxfit.Model, not {type(model).__name__}.")
         self.model = model
-        self.data = _inputs.tree(model.validate(data) if model.validate else data)
+        # `with_data` starts from these, since validating twice may not be the same as once.
+        self._given: Any = copy.deepcopy(data) if model.validate else None
+        self._data = _inputs.tree(model.validate(copy.deepcopy(data)) if model.validate else data)
         self.coords = {
             name: _inputs.distinct(f"A label on the axis {name!r}", labels)
             for name, labels in (coords or {}).items()
         }
+        self.lost_labels: frozenset[str] = frozenset()
+        self._parametrize(parametrization)
+        if misfits := self._misfit_labels():
+            dim, size = misfits.popitem()
+            raise ValueError(f"{dim!r} needs {size} labels, one for each of its rows.")
+
+    def _parametrize(self, parametrization: Parametrization) -> None:
+        require_unforked()
+        self.supports = self.model.supports(self._data)
         self.learned: dict[str, Learned] | None = None
         self._requested = parametrization
-        _check_outputs(Target.build(model, self.data, Compose()))
-        self.target = _parametrize(model, self.data, parametrization)
-        self._check_labels()
+        self.target = build(self.model, self._data, parametrization)
 
-    def _check_labels(self) -> None:
-        shapes = {name: support.shape for name, support in self.model.supports(self.data).items()}
-        for name, shape in shapes.items():
-            for dim, size in zip(self.model.dims.get(name, ()), shape, strict=False):
-                if self.coords.get(dim, np.empty(size)).shape != (size,):
-                    raise ValueError(f"{dim!r} needs {size} labels, one for each row of {name}.")
+    def _misfit_labels(self) -> dict[str, int]:
+        """The size of each axis that has another number of labels."""
+        arrays = self._data if isinstance(self._data, dict) else {}
+        shapes = {name: getattr(x, "shape", ()) for name, x in (arrays | self.supports).items()}
+        return {
+            dim: size
+            for name, shape in shapes.items()
+            for dim, size in zip(self.model.dims.get(name, ()), shape, strict=False)
+            if dim in self.coords and len(self.coords[dim]) != size
+        }
 
     def __repr__(self) -> str:
         return f"Posterior({self.model.name}, dim={self.dim}, bijector={self.bijector!r})"
+
+    @property
+    def data(self) -> Any:
+        """The data as the model's functions get it. It cannot be edited: see `with_data`."""
+        return _readonly.view(self._data)
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        _readonly.refuse()
 
     @property
     def dim(self) -> int:
@@ -113,21 +142,36 @@ class Posterior:
     def unconstrain(self, params: Mapping[str, Any]) -> Array:
         """The flat vector at the natural parameters `params`. Other keys are ignored."""
         values = {}
-        for name, support in self.model.supports(self.data).items():
+        for name, support in self.supports.items():
             if name not in params:
                 raise ValueError(f"The parameter {name!r} is missing.")
             values[name] = support.admit(name, params[name])
         return _unconstrain(self.target, values)
 
     def with_data(self, **data: Any) -> "Posterior":
-        """The same model, priors and parametrization with some of the data replaced.
+        """The same model and parametrization, with some of the data replaced.
 
-        Fitted coordinates and labels belong to the old data, and are not carried over.
+        Fitted coordinates are not carried over. An axis keeps its labels if it keeps its length.
         """
-        current = self.data if isinstance(self.data, dict) else {}
+        known = self._data if isinstance(self._data, dict) else {}
+        given = (
+            {key: self._given[key] for key in self._given}
+            if _inputs.is_table(self._given)
+            else known
+        )
         for name in data:
-            _inputs.choice("data key", name, current)
-        return Posterior(self.model, current | data, self._requested)
+            _inputs.choice("data key", name, given | known)
+        post = Posterior(self.model, given | data, self._requested)
+        post.coords = dict(self.coords)
+        post.lost_labels = self.lost_labels.union(post._misfit_labels())
+        post.coords = {dim: v for dim, v in self.coords.items() if dim not in post.lost_labels}
+        return post
+
+    def with_parametrization(self, parametrization: Parametrization) -> "Posterior":
+        """The same model, data and labels in other coordinates, which are not yet fitted."""
+        post = copy.copy(self)
+        post._parametrize(parametrization)
+        return post
 
 
 def freeze(post: Posterior, bijector: Compose, learned: dict[str, Learned]) -> Posterior:
@@ -142,60 +186,3 @@ def discounted(post: Posterior, row: int, weight: float) -> Posterior:
     changed = copy.copy(post)
     changed.target = replace(post.target, discount=np.array([row, weight], float))
     return changed
-
-
-def _parametrize(model: Model, data: Any, requested: Parametrization) -> Target:
-    if isinstance(requested, str):
-        general = ["auto", "centered", "noncentered", "partial"]
-        _inputs.choice(
-            "parametrization", requested, dict.fromkeys([*model.parametrizations, *general])
-        )
-        requested = model.parametrizations.get(
-            requested, Auto() if requested == "auto" else requested
-        )
-    match requested:
-        case Bijector():
-            return _check_bijector(Target.build(model, data, requested))
-        case Auto():
-            return automatic(_check_bijector(Target.build(model, data, requested.base)), requested)
-        case "centered":
-            return Target.build(model, data, Compose())
-        case "noncentered" | "partial":
-            weight = 0.5 if requested == "partial" else None
-            return partially_centered(Target.build(model, data, Compose()), weight)
-    raise ValueError(f"parametrization must be a name, a Bijector or Auto(...), not {requested!r}.")
-
-
-@per_signature
-def _check_outputs(target: Target) -> None:
-    """Traces the model's functions, without compiling them, to catch wrong shapes early."""
-
-    def run(target: Target, x: Array) -> None:
-        params = target.params(x)
-        if shape := jnp.shape(target.model.log_prior(params, target.data)):
-            raise ValueError(f"log_prior must return a scalar, not shape {shape}. Sum its terms.")
-        target.pointwise(params)
-
-    try:
-        jax.eval_shape(run, target, np.zeros(target.dim))
-    except KeyError as error:
-        raise ValueError(f"The model reads {error}, which is not in its params or data.") from error
-    except (TypeError, IndexError) as error:
-        raise ValueError(f"The model cannot be traced with this data: {error}") from error
-
-
-def _check_bijector(target: Target) -> Target:
-    found = _parameter_shapes(target)
-    wanted = {name: support.shape for name, support in target.model.supports(target.data).items()}
-    if found != wanted:
-        raise ValueError(f"The bijector must return the shapes {wanted}, but returns {found}.")
-    return target
-
-
-@per_signature
-def _parameter_shapes(target: Target) -> dict[str, tuple[int, ...]]:
-    try:
-        params = jax.eval_shape(Target.params, target, np.zeros(target.dim))
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"The bijector cannot be applied to this model: {error!r}") from error
-    return {name: value.shape for name, value in params.items()}

@@ -1,14 +1,16 @@
 """Simulates new data from a fit, and summarises draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxfit import _inputs
+from jaxfit import _inputs, _labels
+from jaxfit._store import is_foreign
 from jaxfit.diagnostics.variables import variables
-from jaxfit.origin import natural, posterior_of
+from jaxfit.mistakes.indices import refuse_in
+from jaxfit.origin import labels_of, natural, posterior_of
 from jaxfit.posterior import Posterior
 from jaxfit.sampling import rng
 from jaxfit.sampling.result import axes_of, require_memory
@@ -18,18 +20,17 @@ if TYPE_CHECKING:
     from xarray import Dataset, DataTree
 
 
-def _by_position(name: str, value: Any, labels: np.ndarray) -> Any:
-    """Columns in the order of an axis's labels, or labels as indices. New ones count onwards."""
-    if isinstance(value, Mapping) or hasattr(value, "columns"):
-        columns = _inputs.table(name, value)
-        if missing := [label for label in labels.tolist() if str(label) not in columns]:
-            raise ValueError(f"{name} needs a column for each of {missing}.")
-        return {str(label): columns[str(label)] for label in labels}
-    given = _inputs.labels(name, value)
-    if (given.dtype.kind == "U") != (labels.dtype.kind in "UO"):
-        raise ValueError(f"{name} must be labels like {labels[:3].tolist()}, not {given[:3]}.")
-    index = {label: i for i, label in enumerate(labels.tolist())}
-    return np.array([index.setdefault(label, len(index)) for label in given.tolist()])
+def _by_position(fit: "DataTree", post: Posterior, name: str, value: Any) -> Any:
+    """An argument that is named after a labelled axis, as indices or as columns in its order."""
+    if name in post.lost_labels:
+        raise ValueError(
+            f"The axis {name!r} lost its labels when with_data changed its length. Build the "
+            "Posterior with coords for the new data."
+        )
+    labels = post.coords.get(name, labels_of(fit).get(name))
+    if labels is None:
+        return value
+    return (_labels.columns if _inputs.is_table(value) else _labels.positions)(name, value, labels)
 
 
 def predict(
@@ -52,10 +53,10 @@ def predict(
     if (simulate := post.model.predict) is None:
         raise ValueError(f"The model {post.model.name!r} has no predict function.")
     target, flat = natural(fit, post)
-    new = {k: _by_position(k, v, post.coords[k]) if k in post.coords else v for k, v in new.items()}
+    new = {name: _by_position(fit, post, name, value) for name, value in new.items()}
 
     def one(row: tuple[jax.Array, jax.Array]) -> Any:
-        return simulate(target.split(row[0]), post.data, rng.key(row[1]), **new)
+        return simulate(target.split(row[0]), target.data, rng.user_key(row[1]), **new)
 
     rows = flat.reshape(-1, target.dim)
     keys = np.random.default_rng(rng.entropy(seed)).integers(2**32, size=(len(rows), 2), dtype="u4")
@@ -63,6 +64,9 @@ def predict(
         width = sum(t.size for t in jax.eval_shape(one, (rows[0], keys[0])).values())
     except TypeError as error:
         raise ValueError(f"The model cannot predict from {list(new)}: {error}") from error
+    if is_foreign(simulate):
+        name = f"predict, given {', '.join(new)}," if new else "predict"
+        refuse_in(name, lambda row, _: one((row, keys[0])), rows[0], None)
     require_memory(len(rows) * width, "The predictions", "Thin the fit, or predict fewer rows.")
     values = jax.jit(lambda *row: jax.lax.map(one, row))(rows, keys)
 

@@ -70,7 +70,7 @@ def _in_coordinates(post: Posterior, fit: "DataTree") -> dict[str, np.ndarray]:
     """Some of a fit's draws, in natural and sampler coordinates, with the curvature at each."""
     diverging = values(fit, "diverging", "sample_stats")
     shown = diverging | (np.arange(len(diverging)) % (len(diverging) // 3000 + 1) == 0)
-    params = {name: values(fit, name)[shown] for name in post.model.supports(post.data)}
+    params = {name: values(fit, name)[shown] for name in post.supports}
     x = np.asarray(jax.vmap(post.unconstrain)(params))
     hessians = np.asarray(jax.jit(jax.vmap(jax.hessian(post.logdensity)))(x))
     own = post.target.split(x)

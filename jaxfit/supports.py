@@ -43,7 +43,7 @@ class Support(Pytree, abc.ABC):
         """A setting for all elements, or for each."""
         if value is None:
             return None
-        array = np.asarray(value, float)
+        array = np.array(value, float)
         if array.shape not in {(), self.shape}:
             raise ValueError(f"{name} must be a scalar or have shape {self.shape}.")
         positive = name == "scale"

@@ -9,9 +9,12 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 import jaxfit
+from jaxfit.diagnostics import screen
 
 # Thousands of seeded comparisons would pass at this many Monte Carlo standard errors.
 Z = 4.5
+LEAST_ESS = 200  # Below it, those errors would be wide enough to hide a broken sampler.
+RESEED = int(os.environ.get("RESEED", 0))
 
 # Means and standard deviations by quadrature.
 LINES = {
@@ -43,6 +46,15 @@ def quietly(post, *args, **options):
         return jaxfit.sample(post, *args, **options)
 
 
+def passing(post, *args, seed=0, **options):
+    """A run that passes its verdict. A sound one fails by chance, so it gets three seeds."""
+    for attempt in range(3):
+        fit = quietly(post, *args, seed=seed + 1000 * attempt, **options)
+        if (diagnosis := screen(fit)).ok:
+            return fit
+    raise AssertionError(diagnosis)
+
+
 @functools.cache
 def long_fit(name, form="auto"):
     return quietly(load(name, form), warmup=2000, draws=10_000)
@@ -56,6 +68,7 @@ def assert_mean(values, exact, error=0.0):
     """`values` has axes (chain, draw). `error` is the reference's own standard error."""
     values = np.asarray(values, float)
     mcse = float(array_stats.mcse(values, method="mean"))
+    assert values.var() >= LEAST_ESS * mcse**2, f"The ESS is {values.var() / mcse**2:.0f}."
     assert abs(values.mean() - exact) < Z * np.hypot(mcse, error), (values.mean(), exact, mcse)
 
 

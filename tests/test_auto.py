@@ -12,7 +12,7 @@ from jaxfit import Auto, Model, NonCentered, Positive, Posterior, Real
 from jaxfit.auto.conditional import Conditional
 from jaxfit.auto.groups import find_groups
 from jaxfit.densities import half_normal
-from tests.helpers import Z, assert_mean, assert_moments, draws, efficiency, load, quietly
+from tests.helpers import Z, assert_mean, assert_moments, draws, efficiency, load, passing, quietly
 
 
 @functools.cache
@@ -89,7 +89,7 @@ def test_a_prior_without_second_derivatives_has_no_groups():
 def test_auto_beats_both_fixed_forms_and_shows_its_choice(name, low, high):
     model, data = problem(name)
     fits = {form: quietly(Posterior(model, data, form)) for form in ("centered", "noncentered")}
-    fit = jaxfit.sample(Posterior(model, data))
+    fit = passing(Posterior(model, data))
     assert efficiency(fit) > 3.5 * max(map(efficiency, fits.values()))
     exact = jaxfit.reference(Posterior(model, data))["sigma"]
     assert_moments(draws(fit, "sigma"), exact.mean, exact.sd)
@@ -113,7 +113,7 @@ def test_groups_with_no_data_or_only_failures():
     post = jaxfit.models.hierarchical_binomial(
         [0, 0, 0, 9, 14, 3, 7, 12], [0, 20, 5, 40, 50, 30, 30, 45]
     )
-    fit = jaxfit.sample(post, draws=2500)
+    fit = passing(post, draws=2500)
     assert_moments((draws(fit, "alpha")[..., 0] - draws(fit, "mu")) / draws(fit, "sigma"), 0, 1)
     assert jaxfit.centering(fit)["centering"][0] < 1e-6
 
@@ -126,7 +126,7 @@ def test_a_log_normal_group_is_moved_on_the_log_scale(form):
         return norm.logpdf(p["mu"]) + half_normal(p["sigma"]) + group.sum()
 
     model = Model({"mu": Real(), "sigma": Positive(), "rate": Positive(5)}, log_prior)
-    fit = jaxfit.sample(Posterior(model, None, form))
+    fit = passing(Posterior(model, None, form))
     assert draws(fit, "rate").min() > 0
     assert_moments(np.log(draws(fit, "rate")[..., 0]), 0, np.sqrt(2))
 
@@ -141,7 +141,7 @@ def test_groups_can_be_named_or_described():
     model = Model({"s": Positive(), "x": Real(4)}, log_prior)
     with pytest.raises(ValueError, match="Describe it with NonCentered"):
         Posterior(model, None, Auto("x"))
-    fit = jaxfit.sample(Posterior(model, None, Auto(NonCentered("x", scale="s"))), draws=2500)
+    fit = passing(Posterior(model, None, Auto(NonCentered("x", scale="s"))), draws=2500)
     assert_mean(draws(fit, "s") < 0.1, 0.079656)
 
 
@@ -162,7 +162,7 @@ def test_adapt_freezes_the_coordinates_and_leaves_its_argument_alone():
     assert post.logdensity(x) == before != frozen.logdensity(x)
     assert jaxfit.adapt(frozen) is frozen
     assert jaxfit.check(frozen, load("eight_schools", "centered"), points=4)
-    fit = jaxfit.sample(frozen)
+    fit = passing(frozen)
     params = {name: draws(fit, name)[0, 0] for name in ("mu", "sigma", "alpha")}
     lp = frozen.logdensity(frozen.unconstrain(params))
     assert lp == pytest.approx(float(fit["sample_stats"]["lp"][0, 0]))
@@ -188,7 +188,7 @@ def test_a_model_with_no_hierarchy_does_at_least_as_well_as_plain_nuts():
         lambda p, data: poisson.logpmf(data["y"], jnp.exp(data["x"] @ p["beta"])),
     )
     data = {"x": x, "y": rng.poisson(np.exp(x @ [0.3, -0.2, 0.1, 0.1]))}
-    plain, fitted = (jaxfit.sample(Posterior(model, data, form)) for form in ("centered", "auto"))
+    plain, fitted = (passing(Posterior(model, data, form)) for form in ("centered", "auto"))
     assert efficiency(fitted) > efficiency(plain)
     a, b = draws(plain, "beta"), draws(fitted, "beta")
     error = a.std((0, 1)) * sum(1 / jaxfit.diagnose(fit).ess for fit in (plain, fitted)) ** 0.5

@@ -10,7 +10,7 @@ from scipy import stats
 import jaxfit
 from jaxfit.comparison import loo
 from jaxfit.sampling import result
-from tests.helpers import load, long_fit
+from tests.helpers import load, long_fit, passing
 
 LINES = "line_normal", "line_student_t", "line_mixture"
 TRACES = []
@@ -41,7 +41,7 @@ def test_the_lines_match_their_exact_leave_one_out_values_with_no_warning():
 @pytest.mark.parametrize("outlier", [12.0, 60.0])
 def test_a_far_outlier_is_repaired_exactly_and_nothing_compiles(outlier):
     y = np.r_[np.linspace(-1, 1, 9), outlier]
-    fit = jaxfit.sample(jaxfit.Posterior(MEAN, {"y": y}), draws=4000)
+    fit = passing(jaxfit.Posterior(MEAN, {"y": y}), draws=4000)
     gc.collect()
     TRACES.clear()
     table = jaxfit.compare({"a": fit})
@@ -55,7 +55,7 @@ def test_a_far_outlier_is_repaired_exactly_and_nothing_compiles(outlier):
 def test_saved_fits_are_repaired(tmp_path):
     post, saved = jaxfit.Posterior(MEAN, {"y": [0, 1, -1, 0.5, 15]}), {}
     for name, each in {"own": post, "bundled": load("line_normal")}.items():
-        jaxfit.sample(each).to_netcdf(tmp_path / name)
+        passing(each).to_netcdf(tmp_path / name)
         saved[name] = xr.load_datatree(tmp_path / name)
         saved[name].attrs["posterior_id"] = "of another process"
     assert 10 in jaxfit.compare({"a": saved["bundled"]}).loc["a", "repaired"]
@@ -67,9 +67,9 @@ def test_saved_fits_are_repaired(tmp_path):
 
 
 def test_a_large_fit_computes_its_pointwise_values_when_asked(monkeypatch):
-    whole = jaxfit.sample(load("line_mixture"))
+    whole = passing(load("line_mixture"))
     monkeypatch.setattr(result, "_MOST_POINTWISE", 10_000)
-    lean = jaxfit.sample(load("line_mixture"))
+    lean = passing(load("line_mixture"))
     assert "log_likelihood" not in lean.children
     assert set(whole["posterior"].data_vars) - set(lean["posterior"].data_vars) == {"p_outlier"}
     for name in ("log_likelihood", "p_outlier"):
@@ -81,7 +81,7 @@ def test_a_large_fit_computes_its_pointwise_values_when_asked(monkeypatch):
 def test_mild_points_need_no_smoothing(monkeypatch):
     y = np.random.default_rng(0).normal(size=300)
     monkeypatch.setattr(loo, "_SMOOTHED", 5)
-    table = jaxfit.compare({"a": jaxfit.sample(jaxfit.Posterior(MEAN, {"y": y}))})
+    table = jaxfit.compare({"a": passing(jaxfit.Posterior(MEAN, {"y": y}))})
     assert table.loc["a", "elpd"] == pytest.approx(exact_elpd(y), abs=0.1)
 
 
@@ -108,8 +108,49 @@ def test_a_failed_run_wins_no_comparison(fault):
 
 def test_fits_of_different_data_are_refused():
     post = load("line_normal")
-    other = jaxfit.sample(post.with_data(y=post.data["y"] + 0.01))
+    other = passing(post.with_data(y=post.data["y"] + 0.01))
     with pytest.raises(ValueError, match="different data: 'y' differs"):
         jaxfit.compare({"a": long_fit("line_normal"), "b": other})
     with pytest.raises(ValueError, match="different data"):
         jaxfit.compare({"a": other, "b": jaxfit.sample(jaxfit.Posterior(MEAN, {"y": [1.0, 2.0]}))})
+
+
+def regression(predictor, outcome, density=norm.logpdf, **data):
+    model = jaxfit.Model(
+        {"a": jaxfit.Real(), "b": jaxfit.Real()},
+        lambda p, d: norm.logpdf(p["a"]) + norm.logpdf(p["b"]),
+        lambda p, d: density(d[outcome], p["a"] + p["b"] * d[predictor]),
+    )
+    return passing(jaxfit.Posterior(model, data))
+
+
+def test_the_observations_are_compared_by_value_whatever_their_names():
+    x, u, y = np.random.default_rng(0).normal(size=(3, 12))
+    fits = {
+        "line": passing(jaxfit.models.line(x, y, 1.0, "normal")),
+        "pooled": passing(jaxfit.models.hierarchical_normal(y, 1.0)),
+        "own": regression("x", "response", x=x, response=y),
+        "another predictor": regression("x", "y", x=u, y=y),
+    }
+    assert jaxfit.compare(fits, refits=20)["elpd"].notna().all()
+    scaled = regression("x", "z", x=x, y=y, z=y / 2.3)
+    for fit in fits.values():
+        with pytest.raises(ValueError, match=r"different data: '.*' is not 'z'"):
+            jaxfit.compare({"a": fit, "b": scaled})
+
+
+def test_binary_outcomes_are_told_from_their_predictors():
+    def density(y, logit):
+        return jaxfit.densities.binomial_logit(y, 1, logit)
+
+    x, u, y, z = np.random.default_rng(0).integers(2, size=(4, 40))
+    first = regression("x", "y", density, x=x, y=y)
+    assert len(jaxfit.compare({"a": first, "b": regression("u", "y", density, u=u, y=y)})) == 2
+    with pytest.raises(ValueError, match="different data"):
+        jaxfit.compare({"a": first, "b": regression("x", "z", density, x=x, z=z)})
+
+
+def test_a_summed_likelihood_is_refused():
+    fit = regression("x", "y", lambda y, mean: norm.logpdf(y, mean).sum(), x=[0.0, 1], y=[1.0, 2])
+    with pytest.raises(ValueError, match=r"single number.*not their sum"):
+        jaxfit.compare({"a": fit})

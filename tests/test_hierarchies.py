@@ -10,7 +10,7 @@ import jaxfit
 from benchmarks.calibration import FAMILIES, calibrate
 from jaxfit import models, priors
 from jaxfit.posterior import discounted
-from tests.helpers import assert_mean, assert_moments, draws, load
+from tests.helpers import assert_mean, assert_moments, draws, load, passing
 
 SCHOOLS = load("eight_schools", "centered").data
 
@@ -47,16 +47,14 @@ def test_effects_in_extreme_units(form):
     exact = jaxfit.reference(models.hierarchical_normal(SCHOOLS["effect"], SCHOOLS["se"]))
     effect, se = 1e-3 + 1e-12 * SCHOOLS["effect"], 1e-12 * SCHOOLS["se"]
     post = models.hierarchical_normal(effect, se, parametrization=form)
-    fit = jaxfit.sample(post, target_accept=0.95)
+    fit = passing(post, target_accept=0.95)
     assert_mean(1e12 * draws(fit, "sigma"), exact["sigma"].mean)
     assert_mean(1e12 * (draws(fit, "mu") - 1e-3), exact["mu"].mean)
 
 
 def test_labels_and_a_new_group():
     names = ["$a$", "[b]", "_c", "d/é", "e", "f", "g", "h"]
-    fit = jaxfit.sample(
-        models.hierarchical_normal(pd.Series(SCHOOLS["effect"], names), SCHOOLS["se"])
-    )
+    fit = passing(models.hierarchical_normal(pd.Series(SCHOOLS["effect"], names), SCHOOLS["se"]))
     assert list(fit["posterior"]["group"]) == names
     assert "alpha[[b]]" in jaxfit.summary(fit).index
     new = jaxfit.predict(fit, se=3.0)
@@ -68,7 +66,7 @@ def test_labels_and_a_new_group():
 
 
 def test_counts_are_predicted_for_old_and_new_groups():
-    fit = jaxfit.sample(load("efron_morris"))
+    fit = passing(load("efron_morris"))
     again, new = jaxfit.predict(fit), jaxfit.predict(fit, trials=[1000])
     assert_mean((again["successes"] - 45 * again["rate"]).values[..., 0], 0)
     assert_mean(new["alpha"].values[..., 0], -1.02586)
@@ -82,7 +80,7 @@ def test_a_regression_in_a_users_units():
     )
     level = dict(zip("abcdefghijkl", rng.normal(0, 2e4, 12), strict=True))
     y = table["site"].map(level) + 3e3 * table["year"] + rng.normal(0, 1e4, 300)
-    fit = jaxfit.sample(models.varying_intercepts(y, table["site"], table[["year"]]))
+    fit = passing(models.varying_intercepts(y, table["site"], table[["year"]]))
     slope = draws(fit, "beta")[..., 0]
     assert abs(slope.mean() - 3e3) < 3.5 * slope.std()
     np.testing.assert_allclose(

@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxfit
 from jaxfit.models import line
-from tests.helpers import assert_mean, assert_moments, draws, load, quietly
+from tests.helpers import assert_mean, assert_moments, draws, load, passing, quietly
 
 CORE = {key: load("line_normal", "angle").data[key] for key in ("x", "y", "y_err")}
 X = np.array([-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2])
@@ -28,7 +28,7 @@ def test_shifting_and_rescaling_changes_only_the_units(noise, x0, sx, y0, sy):
         assert b["beta"] * sx / sy == pytest.approx(a["beta"])
         assert (b["alpha"] + b["beta"] * x0 - y0) / sy == pytest.approx(a["alpha"], abs=1e-5)
         assert b["sigma"] / sy == pytest.approx(a["sigma"])
-    fit, other = jaxfit.sample(post), jaxfit.sample(tidy, draws=4000, seed=1)
+    fit, other = passing(post), passing(tidy, draws=4000, seed=1)
     assert_mean(draws(fit, "beta") * sx / sy < np.median(draws(other, "beta")), 0.5, 0.007)
 
 
@@ -40,7 +40,7 @@ def test_the_catalogues_fixed_prior_is_said_to_decide_a_shifted_line():
 
 def test_normal_priors_on_alpha_and_beta_give_the_conjugate_answer():
     priors = {"alpha": ("normal", 1, 0.1), "beta": ("normal", 0, 0.05)}
-    fit = jaxfit.sample(line(**CORE, noise="normal", scatter=False, priors=priors))
+    fit = passing(line(**CORE, noise="normal", scatter=False, priors=priors))
     design = np.column_stack([np.ones(15), CORE["x"]]) / 0.2
     covariance = np.linalg.inv(design.T @ design + np.diag([100, 400]))
     mean = covariance @ (design.T @ CORE["y"] / 0.2 + [100, 0])
@@ -73,7 +73,7 @@ def test_errors_in_x_do_not_bias_the_slope():
         true + 0.8 * across,
         2 * true + 0.5 * (-0.6 * across + 0.8 * up) + rng.normal(0, 0.3, 2000),
     )
-    slope = draws(jaxfit.sample(line(x, y, 0.5, "normal", x_err=0.8, rho=-0.6)), "beta")
+    slope = draws(passing(line(x, y, 0.5, "normal", x_err=0.8, rho=-0.6)), "beta")
     assert abs(slope.mean() - 2) < 3.5 * slope.std()
     assert np.polyfit(x, y, 1)[0] < 2 - 10 * slope.std()
 
@@ -111,7 +111,7 @@ def test_unequal_modes_of_different_widths_match_a_grid():
 def test_chains_leave_a_mode_of_no_weight_and_one_mode_costs_no_jumps():
     x = np.r_[X, X, X]
     post = load("line_student_t").with_data(x=x, y=np.r_[X, X, -X], y_err=0.01)
-    fit = jaxfit.sample(post, init={"theta": -np.pi / 4, "alpha_p": 0.0, "nu": 0.3})
+    fit = passing(post, init={"theta": -np.pi / 4, "alpha_p": 0.0, "nu": 0.3})
     assert draws(fit, "beta").min() > 0
     assert "mode" not in fit["sample_stats"]
 
@@ -132,9 +132,7 @@ def test_points_exactly_on_a_line_give_that_line():
 
 
 def test_predictions_from_a_saved_fit(tmp_path):
-    jaxfit.sample(line(pd.Series(CORE["x"]), list(CORE["y"]), 0.2, "normal")).to_netcdf(
-        tmp_path / "f"
-    )
+    passing(line(pd.Series(CORE["x"]), list(CORE["y"]), 0.2, "normal")).to_netcdf(tmp_path / "f")
     fit = xr.load_datatree(tmp_path / "f")
     del fit.attrs["posterior_id"]
     new = jaxfit.predict(fit, x=[0, 10], y_err=0.5)
@@ -149,7 +147,7 @@ def test_predictions_from_a_saved_fit(tmp_path):
 
 
 def test_a_mixture_predicts_its_share_of_outliers():
-    fit = jaxfit.sample(load("line_mixture"))
+    fit = passing(load("line_mixture"))
     far = jaxfit.predict(fit, x=[100.0])
     assert_mean(np.abs(far["y"] - far["line"]).values[..., 0] > 2, 0.33207)
 

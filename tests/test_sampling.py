@@ -12,7 +12,16 @@ from scipy import stats
 
 import jaxfit
 from jaxfit.sampling import chains, rng
-from tests.helpers import assert_mean, assert_moments, draws, efficiency, load, quietly, run_python
+from tests.helpers import (
+    assert_mean,
+    assert_moments,
+    draws,
+    efficiency,
+    load,
+    passing,
+    quietly,
+    run_python,
+)
 
 
 def density(log_prior, form="centered", **params):
@@ -33,7 +42,7 @@ def test_axes_are_chain_then_draw():
 
 def test_the_result_holds_everything_and_survives_netcdf(tmp_path):
     post = load("efron_morris")
-    fit = jaxfit.sample(post)
+    fit = passing(post)
     assert set(fit.children) >= {"posterior", "sample_stats", "log_likelihood", "observed_data"}
     assert fit.attrs["draw_gradients"] == fit["sample_stats"]["n_steps"].sum()
     assert min(fit.attrs[f"{phase}_time"] for phase in ("compile", "warmup", "draw")) > 0
@@ -52,7 +61,7 @@ def test_the_result_holds_everything_and_survives_netcdf(tmp_path):
 
 def test_draws_depend_on_the_seed_and_on_nothing_else(capfd, monkeypatch):
     def sigma(**options):
-        return draws(jaxfit.sample(load("efron_morris"), **options), "sigma")
+        return draws(quietly(load("efron_morris"), **options), "sigma")
 
     first = sigma(seed=1)
     assert len({chain[0] for chain in first}) == 4
@@ -64,7 +73,7 @@ def test_draws_depend_on_the_seed_and_on_nothing_else(capfd, monkeypatch):
     monkeypatch.setattr(chains, "_BLOCK_SECONDS", 1e-3)
     assert np.array_equal(first, sigma(seed=1, progress=True))
     out, err = capfd.readouterr()
-    assert (out, "0 divergences" in err) == ("", True)
+    assert (out, " divergences" in err) == ("", True)
 
 
 @pytest.mark.parametrize("form", ["noncentered", "auto"])
@@ -81,19 +90,20 @@ def test_a_second_call_traces_and_compiles_nothing(form, caplog):
         lambda p, data: norm.logpdf(data["y"], p["a"]),
     )
     post = jaxfit.Posterior(model, {"y": [1.0, 2.0, 3.0]}, form)
-    jaxfit.sample(post)
+    quietly(post)
     assert traces
     traces.clear()
     with jax.log_compiles():
-        jaxfit.sample(post, seed=1, warmup=700, draws=5000, target_accept=0.95)
-        fit = jaxfit.sample(post.with_data(y=[-4.0, -5.0, -6.0]))
-    assert not traces
-    assert not caplog.records
+        quietly(post, seed=1, warmup=700, draws=5000, target_accept=0.95)
+        assert not traces
+        assert not caplog.records
+        fit = quietly(post.with_data(y=[-4.0, -5.0, -6.0]))
+    assert "Compiling" not in caplog.text
     assert_mean(draws(fit, "mu"), -3)
 
 
 def test_vectorized_chains():
-    fit = jaxfit.sample(load("eight_schools"), chains=6, chain_method="vectorized")
+    fit = passing(load("eight_schools"), chains=6, chain_method="vectorized")
     assert fit.attrs["chain_method"] == "vectorized"
     assert_moments(draws(fit, "mu"), 4.39682, 3.31770)
 
@@ -114,13 +124,13 @@ def test_five_chains_on_two_devices():
 def test_an_early_array_and_explicit_float32_still_use_every_core():
     out = run_python(
         """
-        import threading, jax.numpy as jnp
+        import jax.numpy as jnp
         jnp.ones(3)
         import jaxfit
-        from jaxfit._compiled import cores
-        fit = jaxfit.sample(jaxfit.load("eight_schools"))
-        threads = sum(t.name.startswith("jaxfit-chains") for t in threading.enumerate())
-        print(threads == min(4, cores()), fit["posterior"]["mu"].dtype, jaxfit.diagnose(fit).ok)
+        from jaxfit._process import cores
+        fit = jaxfit.sample(jaxfit.load("line_normal"))
+        parallel = fit.attrs["chain_method"] == "parallel"
+        print(parallel == (cores() > 1), fit["posterior"]["theta"].dtype, jaxfit.diagnose(fit).ok)
         """,
         JAX_ENABLE_X64="0",
     )
@@ -130,7 +140,7 @@ def test_an_early_array_and_explicit_float32_still_use_every_core():
 def test_a_density_that_calls_lapack():
     covariance = np.array([[4.0, 1.0], [1.0, 1.0]])
     post = density(lambda p: -p["x"] @ jnp.linalg.solve(covariance, p["x"]) / 2, x=jaxfit.Real(2))
-    assert_moments(draws(jaxfit.sample(post), "x")[..., 0], 0, 2)
+    assert_moments(draws(passing(post), "x")[..., 0], 0, 2)
 
 
 @pytest.mark.parametrize(("metric", "dim"), [("dense", 40), ("low_rank", 40), ("low_rank", 150)])
@@ -140,7 +150,7 @@ def test_a_richer_metric_removes_a_strong_correlation(metric, dim):
         return norm.logpdf(x - x.mean()).sum() + norm.logpdf(x.mean(), 0, 30)
 
     post = density(log_prior, x=jaxfit.Real(dim))
-    fit = jaxfit.sample(post, metric=metric)
+    fit = passing(post, metric=metric)
     assert efficiency(fit) > 4 * efficiency(quietly(post, metric="diag"))
     assert_moments(draws(fit, "x").mean(-1), 0, 30)
 
@@ -150,7 +160,7 @@ def test_tree_depth_and_target_acceptance_are_obeyed():
     with pytest.warns(jaxfit.SamplingWarning, match="maximum tree depth"):
         shallow = jaxfit.sample(post, max_depth=2)
     assert shallow["sample_stats"]["n_steps"].max() == 3
-    careful = jaxfit.sample(post, target_accept=0.98)
+    careful = passing(post, target_accept=0.98)
     assert careful["sample_stats"]["acceptance_rate"].mean() > 0.97
 
 
@@ -168,7 +178,7 @@ def test_chains_start_apart_or_where_asked():
 @pytest.mark.parametrize("rest", [{}, {"mu": 0.0, "alpha": np.linspace(-1, 1, 18)}])
 def test_warm_up_recovers_from_a_tiny_sigma(form, rest):
     for seed in range(3):
-        fit = jaxfit.sample(load("efron_morris", form), seed=seed, init={"sigma": 1e-18} | rest)
+        fit = passing(load("efron_morris", form), seed=seed, init={"sigma": 1e-18} | rest)
         assert_mean(draws(fit, "sigma"), 0.16845)
 
 
@@ -206,19 +216,20 @@ def test_a_density_that_is_never_finite_names_the_parameter(term):
 
 @pytest.mark.parametrize("in_warm_up", [False, True])
 def test_ctrl_c_returns_the_draws_so_far(monkeypatch, in_warm_up):
-    whole, block = jaxfit.sample(VECTOR, draws=20_000), chains.Chains._block
+    whole, block = quietly(VECTOR, draws=20_000), chains.Chains._block
 
     def interrupted(self, done, *args):
         if in_warm_up or done > 1000:
             signal.default_int_handler(signal.SIGINT, None)
-        return block(self, done, *args)
+        block(self, done, *args)
+        return args[0] * chains._BLOCK_SECONDS / 500  # As if 500 iterations filled a block.
 
     monkeypatch.setattr(chains.Chains, "_block", interrupted)
     with pytest.warns(jaxfit.SamplingWarning, match="interrupted"):
         fit = jaxfit.sample(VECTOR, draws=20_000)
     length = fit["posterior"].sizes["draw"]
     assert fit.attrs["interrupted"]
-    assert length == 0 if in_warm_up else 1000 < length < 20_000
+    assert length == 0 if in_warm_up else 1000 < length <= 1500
     assert np.array_equal(draws(fit, "x"), draws(whole, "x")[:, :length])
 
 

@@ -24,6 +24,23 @@ def test_a_fit_of_format_1_opens_whole_and_finds_its_model():
     assert np.concatenate(list(jaxfit.pointwise(without))) == pytest.approx(stored)
 
 
+@pytest.mark.filterwarnings("ignore::jaxfit.SamplingWarning")  # They are too short to pass.
+def test_fits_made_under_other_default_priors_predict_and_compare_as_they_were():
+    fits = {name: xr.load_datatree(SAVED / f"{name}-1.nc") for name in ("line", "regression")}
+    for fit in fits.values():
+        without = fit.drop_nodes("log_likelihood")
+        without.attrs["omitted"] = '["log_likelihood"]'
+        computed, stored = (np.concatenate(list(jaxfit.pointwise(f))) for f in (without, fit))
+        assert computed == pytest.approx(stored)
+    line, regression = (fit["posterior"] for fit in fits.values())
+    new = jaxfit.predict(fits["line"], x=[20.0])["line"][..., 0]
+    np.testing.assert_allclose(new, line["alpha"] + 20 * line["beta"])
+    means = {"x2": np.mean(np.arange(12) ** 2), "x": 5.5}
+    new = jaxfit.predict(fits["regression"], group=["2020-01-02"], covariate=means)["mean"]
+    np.testing.assert_allclose(new[..., 0], regression["alpha"][..., 1])
+    assert jaxfit.compare(fits)["elpd"].notna().all()
+
+
 def test_benchmark_results_of_format_1_open_whole():
     results = jaxfit.bench.Results.load(SAVED / "runs-1.json")
     assert [run["seed"] for run in results.runs] == [0, 1]

@@ -13,11 +13,11 @@ from jax.scipy.stats import norm
 import jaxfit
 from benchmarks.targets import mixture
 from jaxfit.sampling import chains
-from tests.helpers import assert_mean, assert_moments, draws, load, long_fit, quietly
+from tests.helpers import assert_mean, assert_moments, draws, load, long_fit, passing, quietly
 
 
 def test_many_short_chains_pass_by_nested_r_hat():
-    fit = jaxfit.sample(load("eight_schools"), chains=1030, warmup=200, draws=10)
+    fit = passing(load("eight_schools"), chains=1030, warmup=200, draws=10)
     assert len(np.unique(draws(fit, "mu")[:, -1])) == 1030
     assert (fit.attrs["superchains"], jaxfit.diagnose(fit).ok) == (8, True)
     assert_mean(draws(fit, "sigma")[None, :, -1] < 1, 0.1999)
@@ -34,7 +34,7 @@ def test_nested_r_hat_sees_superchains_that_remember_their_start():
 
 def test_chees_takes_the_same_steps_in_every_chain():
     options = {"kernel": "chees", "chain_method": "vectorized"}
-    fit = jaxfit.sample(load("efron_morris"), chains=32, warmup=400, draws=400, **options)
+    fit = passing(load("efron_morris"), chains=32, warmup=400, draws=400, **options)
     assert fit.attrs["kernel"] == "chees"
     assert not np.ptp(fit["sample_stats"]["n_steps"].values, axis=0).any()
     assert_moments(draws(fit, "sigma"), 0.16845, 0.11352)
@@ -52,7 +52,7 @@ def test_a_request_that_cannot_fit_is_refused_at_once():
 
 
 WORKER = """
-import os, sys, jax, jaxfit
+import os, sys, jax, jaxfit, tests.conftest
 from jaxfit.sampling.chains import Chains
 
 address, rank, fault = sys.argv[1], int(sys.argv[2]), sys.argv[3]
@@ -82,7 +82,7 @@ def two_processes(fault):
 
 
 def test_two_processes_each_get_the_draws_of_one():
-    alone = draws(jaxfit.sample(load("eight_schools"), chains=5), "mu")[:, -1]
+    alone = draws(quietly(load("eight_schools"), chains=5), "mu")[:, -1]
     for output, code in two_processes("none"):
         assert code == 0, output
         figures = output.partition("RESULT")[2].split()[:6]

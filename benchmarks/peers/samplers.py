@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.peers.models import Language, write
 from jaxfit import Posterior
-from jaxfit._compiled import cores
+from jaxfit._process import cores
 from jaxfit.bench import External, Own
 from jaxfit.bench.entrants import Settings
 
@@ -140,7 +140,7 @@ class Stan(External):
 
     def read(self, post: Posterior, result: Any) -> Any:
         stats, params = result.method_variables(), {}
-        for name, support in post.model.supports(post.data).items():
+        for name, support in post.supports.items():
             params[name] = result.stan_variable(name).reshape(result.chains, -1, *support.shape)
         return params, {"diverging": stats["divergent__"].T, "n_steps": stats["n_leapfrog__"].T}
 

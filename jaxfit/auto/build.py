@@ -101,5 +101,8 @@ def automatic(target: Target, auto: Auto) -> Target:
         whole = _within_budget(above, sizes, _MAX_ELEMENTS)
         averaged = tuple(name for name in above if name not in whole)
         noise = tuple(name for name in scalars if name in felt)
-        layers.append(Conditional.initial(group, whole, averaged, noise, sizes))
+        layer = Conditional.initial(group, whole, averaged, noise, sizes)
+        # A support that says where each element lies implies data that pin each one down.
+        located = np.size(getattr(constrain.supports[group.name], "loc", 0)) > 1
+        layers.append(layer.centered() if located else layer)
     return prepend(target, *layers)

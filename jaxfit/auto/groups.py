@@ -67,7 +67,8 @@ class Group(Pytree, abc.ABC):
 
 @jax.jit
 def _prior(group: Group, parents: Values, data: Box) -> tuple[Array, Array]:
-    return group._read_prior(_zeros(group.base) | parents, data.content)
+    zeros = group.base.split(jnp.zeros(group.base.dim))  # Traced data cannot index NumPy's.
+    return group._read_prior(zeros | parents, data.content)
 
 
 def _zeros(target: Target) -> dict[str, Any]:

@@ -123,7 +123,7 @@ class External(Entrant):
 def _as_fit(post: Posterior, params: Mapping[str, Any], stats: Mapping[str, Any]) -> "DataTree":
     from arviz_base import from_dict
 
-    own = {name: np.asarray(params[name]) for name in post.model.supports(post.data)}
+    own = {name: np.asarray(params[name]) for name in post.supports}
     groups = {"posterior": own, "sample_stats": {k: np.asarray(v) for k, v in stats.items()}}
     return from_dict({name: arrays for name, arrays in groups.items() if arrays})
 

@@ -1,7 +1,6 @@
 """The one runner behind the command line, the studies and the benchmarks."""
 
 import contextlib
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -28,7 +27,7 @@ def _builders(targets: Mapping[str, Any] | Iterable[str]) -> dict[str, Build]:
     for name in [targets] if isinstance(targets, str) else targets:
         target = targets[name] if isinstance(targets, Mapping) else name
         if isinstance(target, Posterior):
-            target = functools.partial(Posterior, target.model, target.data, coords=target.coords)
+            target = target.with_parametrization
         elif not callable(target):
             _inputs.choice("target", target, ENTRIES)
             target = ENTRIES[target].build

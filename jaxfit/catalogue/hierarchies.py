@@ -6,6 +6,7 @@ from importlib import resources
 import numpy as np
 
 from jaxfit import models, priors
+from jaxfit.models.following import pinned
 from jaxfit.models.hierarchical import NORMAL, RANGES
 from jaxfit.posterior import Parametrization, Posterior
 
@@ -17,7 +18,9 @@ def efron_morris(parametrization: Parametrization) -> Posterior:
     are from Efron and Morris (1975), JASA 70(350). They allow sigma = 0, which makes a funnel.
     """
     hits = [18, 17, 16, 15, 14, 14, 13, 12, 11, 11, 10, 10, 10, 10, 10, 9, 8, 7]
-    return models.hierarchical_binomial(hits, 45, parametrization=parametrization)
+    return pinned(
+        models.hierarchical_binomial(hits, 45, parametrization="centered"), parametrization
+    )
 
 
 def eight_schools(parametrization: Parametrization) -> Posterior:
@@ -39,7 +42,9 @@ def simulated_groups(spread: float, counts: list[int], form: Parametrization) ->
     rng, se = np.random.RandomState(0), np.power(counts, -0.5)
     effect = rng.normal(0, spread, len(se)) + rng.normal(0, se)
     vague = {"mu": ("normal", 0, 5), "sigma": ("half_normal", 5)}
-    return models.hierarchical_normal(effect, se, priors=vague, parametrization=form)
+    return pinned(
+        models.hierarchical_normal(effect, se, priors=vague, parametrization="centered"), form
+    )
 
 
 def mixed_groups(parametrization: Parametrization) -> Posterior:
@@ -62,6 +67,9 @@ def radon(parametrization: Parametrization) -> Posterior:
     county, *numbers = zip(*csv.reader(lines[1:]), strict=True)
     floor, uranium, activity = np.array(numbers, float)
     covariates = {"floor": floor, "log_uranium": np.log(uranium)}
-    return models.varying_intercepts(
-        np.log(activity + 0.1), county, covariates, parametrization=parametrization
+    y = np.log(activity + 0.1)
+    slopes = {"beta": ("normal", [0, 0], [5 * y.std() / x.std() for x in covariates.values()])}
+    post = models.varying_intercepts(
+        y, county, covariates, priors=slopes, parametrization="centered"
     )
+    return pinned(post, parametrization)

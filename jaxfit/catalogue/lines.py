@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxfit import priors
 from jaxfit.models import line
+from jaxfit.models.following import pinned
 from jaxfit.models.lines import MODELS, RANGES
 from jaxfit.posterior import Parametrization, Posterior
 
@@ -70,7 +71,7 @@ def line_hogg(parametrization: Parametrization) -> Posterior:
     y = [592, 401, 583, 402, 495, 173, 479, 504, 510, 416, 393, 442, 317, 311, 400, 337, 423, 334]
     y_err = [61, 25, 38, 15, 21, 15, 27, 14, 30, 16, 14, 25, 52, 16, 34, 31, 42, 26, 16, 22]
     points = [*x, 218, 146], [*y, 533, 344], y_err
-    return line(*points, "mixture", scatter=False, parametrization=parametrization)
+    return pinned(line(*points, "mixture", scatter=False, parametrization="angle"), parametrization)
 
 
 def crossing_lines(parametrization: Parametrization) -> Posterior:
@@ -81,4 +82,6 @@ def crossing_lines(parametrization: Parametrization) -> Posterior:
     """
     x = np.array([-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2])
     points = np.r_[x, x], np.r_[x, -x], 0.1
-    return line(*points, "student_t", scatter=False, parametrization=parametrization)
+    return pinned(
+        line(*points, "student_t", scatter=False, parametrization="angle"), parametrization
+    )

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfit._process import WARNINGS
+
 _SMOOTHED = 1000  # At least this many points are smoothed: those with the most extreme ratios.
 _MILD = 10  # The others' largest importance ratio is at most this many times their mean.
 _AT_ONCE = 2**24  # Numbers.
@@ -68,6 +70,6 @@ def _arviz(terms: np.ndarray, efficiency: float) -> Any:
     from arviz_stats import loo
 
     data = xr.Dataset({"terms": (("chain", "draw", "row"), terms)})
-    with warnings.catch_warnings():
+    with WARNINGS, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
         return loo(xr.DataTree.from_dict({"log_likelihood": data}), pointwise=True, reff=efficiency)

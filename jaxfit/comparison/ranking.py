@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from jaxfit import _inputs
 from jaxfit.comparison.loo import Loo, psis
+from jaxfit.comparison.observations import require_same_observations
 from jaxfit.comparison.repair import Refitter
 from jaxfit.diagnostics import SamplingWarning, diagnose
 from jaxfit.origin import find_posterior, omitted, pointwise
@@ -66,7 +68,9 @@ def compare(
     ok = {name: diagnose(fits[name]).ok for name in names}
     posts = {name: find_posterior(fits[name], (posteriors or {}).get(name)) for name in names}
     blocks = {n: functools.partial(pointwise, fits[n], post=posts[n]) for n in names}
-    if _require_same_data(fits, blocks) > _MOST_BOOTSTRAPPED and method == "bb-pseudo-bma":
+    count = _count_terms(fits, blocks)
+    require_same_observations(fits, posts)
+    if count > _MOST_BOOTSTRAPPED and method == "bb-pseudo-bma":
         raise ValueError(f'{method} takes at most {_MOST_BOOTSTRAPPED:,} rows. Use "stacking".')
 
     scores, repaired = {}, {}
@@ -95,26 +99,21 @@ def compare(
     return pd.DataFrame(list(rows.values()), index=names, columns=_COLUMNS.split())
 
 
-def _require_same_data(fits: Mapping[Any, "DataTree"], blocks: Mapping[Any, Any]) -> int:
-    """Returns the number of observations."""
+def _count_terms(fits: Mapping[Any, "DataTree"], blocks: Mapping[Any, Any]) -> int:
+    """How many terms each log likelihood has. That must be the same for all."""
     shapes = {}
     for name, fit in fits.items():
         if "log_likelihood" not in [*fit.children, *omitted(fit)]:
             raise ValueError(f"{name!r} has no pointwise log likelihood.")
         shapes[name] = next((block.shape[1:] for block in blocks[name]()), ())
+        if math.prod(shapes[name]) < 2:
+            raise ValueError(
+                f"The log likelihood of {name!r} is a single number, so no observation can be left "
+                "out. log_likelihood must return a term for each observation, and not their sum."
+            )
     if len(set(shapes.values())) > 1:
         raise ValueError(f"The fits are of different data: their observations number {shapes}.")
-    seen: dict[Any, tuple[Any, np.ndarray]] = {}
-    for name, fit in fits.items():
-        observed = fit["observed_data"].data_vars if "observed_data" in fit.children else {}
-        for key, array in observed.items():
-            first, values = seen.setdefault(key, (name, array.values))
-            if array.shape == values.shape == shapes[name] and np.any(array.values != values):
-                raise ValueError(
-                    f"{first!r} and {name!r} are fits of different data: {key!r} differs. If that "
-                    "is only a predictor, name the observations with Model(observed=...)."
-                )
-    return int(np.prod(shapes[name]))
+    return math.prod(shapes[name])
 
 
 def _above(score: Loo, k: float) -> list[int]:

@@ -6,17 +6,17 @@ barely overlap, a refit that gives the point a fractional weight goes between th
 """
 
 import functools
-import warnings
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy  # Its subpackages load on first use.
 
 from jaxfit.comparison.loo import columns
-from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
+from jaxfit.diagnostics import screen
 from jaxfit.origin import pointwise
 from jaxfit.posterior import Posterior, discounted
-from jaxfit.sampling.api import sample
+from jaxfit.sampling.api import draw
+from jaxfit.sampling.run import Options
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -40,7 +40,9 @@ class Refitter:
     def __init__(self, fit: "DataTree", post: Posterior, refits: int | None) -> None:
         attrs = fit.attrs
         self.fit, self.post = fit, post
-        self.options = {key: min(int(attrs[key]), most) for key, most in _LONGEST.items()}
+        self.options: dict[str, Any] = {
+            key: min(int(attrs[key]), most) for key, most in _LONGEST.items()
+        }
         gradients = attrs["draw_gradients"] / attrs["draws"] * sum(self.options.values())
         affordable = np.clip(_MOST_WORK / (gradients * post.target.width), 2, _MOST_REFITS)
         self.left = int(affordable) if refits is None else refits
@@ -67,10 +69,7 @@ class Refitter:
                 break
             self.left -= 1
             post, seed = discounted(self.post, row, weight), np.array([row, attempt, self.left])
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", SamplingWarning)
-                warnings.simplefilter("ignore", SamplingNote)
-                fit = sample(post, seed=seed, progress=False, **self.options)  # type: ignore[arg-type]
+            fit = draw(post, Options(**self.options), seed, None, progress=False)
             if fit.attrs["interrupted"]:
                 raise KeyboardInterrupt
             if screen(fit).ok:

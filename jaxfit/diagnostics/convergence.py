@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 import scipy  # Its subpackages load on first use.
 
-from jaxfit._compiled import cores, pool
+from jaxfit._process import WARNINGS, cores, pool
 
 _TAILS = 0.05, 0.95
 _CHUNK = 100_000  # Numbers.
@@ -73,5 +73,5 @@ def convergence(values: np.ndarray, superchains: int) -> np.ndarray:
 
     chunks = np.array_split(values, min(len(values), values.size // _CHUNK + 1))
     # ArviZ silences warnings for a moment, which two threads at once can make permanent.
-    with warnings.catch_warnings():
+    with WARNINGS, warnings.catch_warnings():
         return np.hstack(list(pool(cores(), "diagnostics").map(of, chunks)))

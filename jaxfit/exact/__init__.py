@@ -32,4 +32,4 @@ def reference(post: Posterior) -> dict[str, Marginal]:
     """
     if not isinstance(post, Posterior):
         raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.")
-    return _METHODS.get(post.model, stored.look_up)(Posterior(post.model, post.data, "centered"))
+    return _METHODS.get(post.model, stored.look_up)(post.with_parametrization("centered"))

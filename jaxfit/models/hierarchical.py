@@ -1,5 +1,6 @@
 """One level of partial pooling: groups alpha_i ~ Normal(mu, sigma), with one row for each."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,21 +13,24 @@ from jaxfit import _inputs
 from jaxfit.bijectors import Compose, NonCentered, Supports, Values
 from jaxfit.densities import binomial_logit
 from jaxfit.model import Model
+from jaxfit.models.following import Following
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.priors import POSITIVE, REAL, log_prior, read
 from jaxfit.supports import Real
 
 RANGES = {"sigma": POSITIVE, "sigma_y": POSITIVE}
 FORMS = {"centered": Compose(), "noncentered": NonCentered("alpha", loc="mu", scale="sigma")}
+PRECISE = 1e-4  # With less noise than this share of the spread, chains start at the estimates.
+_USELESS, _SIGNIFICANT = 100, 3  # In spreads, and in standard errors.
 
 
 def population(data: Any, groups: int) -> Supports:
-    """The supports of mu, sigma and alpha. `data["frame"]` is their rough location and scale."""
+    """The supports of mu, sigma and alpha. A frame in the data is a rough location and scale."""
     frame = data.get("frame", (None, None))
     return {
         "mu": data["priors"]["mu"].support(REAL, frame=frame),
         "sigma": data["priors"]["sigma"].support(POSITIVE, frame=frame),
-        "alpha": Real(groups, *frame),
+        "alpha": Real(groups, *data.get("alpha_frame", frame)),
     }
 
 
@@ -105,7 +109,36 @@ def _coords(labels: Any, column: Any) -> dict[str, Any]:
     index = getattr(column, "index", None)
     if labels is None and getattr(index, "inferred_type", "") == "string":
         labels = index if getattr(index, "is_unique", False) else None
-    return {} if labels is None else {"group": labels}
+    return {} if labels is None else {"group": _inputs.labels("labels", labels).copy()}
+
+
+def _remake(build: Any, old: dict[str, Any], coords: dict[str, Any], **new: Any) -> Posterior:
+    """The groups keep their labels, unless the new data has its own or another number of rows."""
+    given, first = old | new, next(iter(old))
+    if "group" in coords and not _coords(given.get("labels"), given[first]):
+        given["labels"] = (
+            coords["group"] if np.shape(given[first]) == coords["group"].shape else None
+        )
+    return build(**given)
+
+
+def _posterior(
+    model: Model,
+    build: Any,
+    given: dict[str, Any],
+    defaults: dict[str, Any],
+    labels: Any,
+    priors: Mapping[str, Any] | None,
+    parametrization: Parametrization,
+    **frames: Any,
+) -> Posterior:
+    data = given | {"priors": read(defaults, priors, RANGES)} | frames
+    coords = _coords(labels, next(iter(given.values())))
+    remake = functools.partial(_remake, build, {k: np.array(v) for k, v in given.items()}, coords)
+    keys = " ".join([*given, "labels"])
+    return Following(
+        model, data, parametrization, coords=coords, remake=remake, keys=keys, priors=priors
+    )
 
 
 def hierarchical_binomial(
@@ -118,15 +151,28 @@ def hierarchical_binomial(
 ) -> Posterior:
     """Partially pooled rates: successes_i ~ Binomial(trials_i, logit = alpha_i).
 
-    By default mu ~ Normal(0, 3) and sigma ~ HalfNormal(3).
+    By default mu ~ Normal(0, 3) and sigma ~ HalfNormal(3). For rates beyond 1 in 400, mu's scale
+    is half of the pooled log-odds.
 
     Args:
         labels: A distinct name for each group, for the result's `group` axis.
         priors: For `mu` or `sigma`, such as `{"sigma": ("half_cauchy", 1)}`.
     """
-    defaults = {"mu": ("normal", 0, 3), "sigma": ("half_normal", 3)}
-    data = {"successes": successes, "trials": trials, "priors": read(defaults, priors, RANGES)}
-    return Posterior(BINOMIAL, data, parametrization, coords=_coords(labels, successes))
+    given = {"successes": successes, "trials": trials}
+    hits, total = (counts.sum() for counts in _validate_counts(given).values())
+    pooled = np.log((hits + 0.5) / (total - hits + 0.5))
+    defaults = {"mu": ("normal", 0, max(3, abs(pooled) / 2)), "sigma": ("half_normal", 3)}
+    return _posterior(
+        BINOMIAL, hierarchical_binomial, given, defaults, labels, priors, parametrization
+    )
+
+
+def _centre_and_spread(effect: np.ndarray, se: np.ndarray) -> tuple[float, float]:
+    """Without the rows whose se is so far above the best rows' spread that they say nothing."""
+    best = np.argsort(se)[:3]
+    precise = se <= _USELESS * np.hypot(np.ptp(effect[best]), se[best].max())
+    useful = precise | (np.abs(effect - np.median(effect[precise])) > _SIGNIFICANT * se)
+    return np.median(effect[useful]), np.hypot(effect[useful].std(), np.median(se[useful]))
 
 
 def hierarchical_normal(
@@ -142,9 +188,13 @@ def hierarchical_normal(
     By default mu ~ Normal(m, 5 s) and sigma ~ HalfNormal(2 s), where m is the effects' median and
     s^2 is their variance plus the median se squared. The options are `hierarchical_binomial`'s.
     """
-    data: dict[str, Any] = _effects(effect=effect, se=se)
-    centre = np.median(data["effect"])
-    spread = np.hypot(data["effect"].std(), np.median(data["se"]))
+    given = {"effect": effect, "se": se}
+    rows = _effects(**given)
+    centre, spread = _centre_and_spread(**rows)
     defaults = {"mu": ("normal", centre, 5 * spread), "sigma": ("half_normal", 2 * spread)}
-    data |= {"frame": [centre, spread], "priors": read(defaults, priors, RANGES)}
-    return Posterior(NORMAL, data, parametrization, coords=_coords(labels, effect))
+    frames: dict[str, Any] = {"frame": [centre, spread]}
+    if np.median(rows["se"]) < PRECISE * spread:
+        frames["alpha_frame"] = [rows["effect"], np.minimum(rows["se"], spread)]
+    return _posterior(
+        NORMAL, hierarchical_normal, given, defaults, labels, priors, parametrization, **frames
+    )

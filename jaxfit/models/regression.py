@@ -1,5 +1,6 @@
 """Varying intercepts: y_i ~ Normal(alpha[group_i] + beta . (x_i - mean x), sigma_y)."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,20 +10,24 @@ import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
 
-from jaxfit import _inputs
+from jaxfit import _inputs, _labels
 from jaxfit.bijectors import Supports, Values
 from jaxfit.model import Model
-from jaxfit.models.hierarchical import FORMS, RANGES, new_groups, pooled_prior, population
+from jaxfit.models.following import Following
+from jaxfit.models.hierarchical import FORMS, PRECISE, RANGES, new_groups, pooled_prior, population
+from jaxfit.models.least_squares import estimate, own_spreads
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.priors import POSITIVE, REAL, read
+
+_CANCELLING = 1.5  # Levels that spread this much more than y are cancelled by the covariates.
 
 
 def _params(data: Any) -> Supports:
     priors, frame, slopes = data["priors"], data["frame"], {}
     if "x" in data:
-        units = 0.0, frame[1] / data["x_spread"]
+        units = data.get("beta_frame", (0.0, frame[1] / data["x_spread"]))
         slopes["beta"] = priors["beta"].support(REAL, len(data["x_spread"]), units)
-    noise = {"sigma_y": priors["sigma_y"].support(POSITIVE, frame=frame)}
+    noise = {"sigma_y": priors["sigma_y"].support(POSITIVE, frame=data.get("noise_frame", frame))}
     return slopes | noise | population(data, int(data["group_index"].max()) + 1)
 
 
@@ -49,10 +54,14 @@ def _total(p: Values, data: Any, weights: Array) -> Array:
     sums = jax.ops.segment_sum(weights[:, None] * rows, index, groups)
     means = sums / jnp.where(counts > 0, counts, 1)[:, None]
     within = rows - means[index]
+    residual = turned = jnp.concatenate([jnp.ones(1), -p.get("beta", jnp.zeros(0))])
+    if "rotation" in data:
+        # Along the principal axes no squares cancel, however collinear or precise the data are.
+        axes, duals = data["rotation"]
+        within, turned = within @ axes, residual @ duals
     scatter = within.T @ (weights[:, None] * within)
 
-    residual = jnp.concatenate([jnp.ones(1), -p.get("beta", jnp.zeros(0))])
-    squares = residual @ scatter @ residual + counts @ (means @ residual - p["alpha"]) ** 2
+    squares = turned @ scatter @ turned + counts @ (means @ residual - p["alpha"]) ** 2
     return counts.sum() * norm.logpdf(0, 0, p["sigma_y"]) - squares / (2 * p["sigma_y"] ** 2)
 
 
@@ -62,7 +71,10 @@ def _predict(p: Values, data: Any, key: Array, group: Any = None, covariate: Any
     if group is not None or covariate is not None:
         if group is None or (covariate is None and "beta" in p):
             raise ValueError("New rows need their group, and a value for each covariate.")
-        columns = _inputs.columns(group=group, **(covariate or {}))
+        if covariate is not None and not ("beta" in p and isinstance(covariate, dict)):
+            raise ValueError("covariate must be a dict of the columns that the model was given.")
+        quoted = {f"covariate {name!r}": column for name, column in (covariate or {}).items()}
+        columns = _inputs.columns(group=group, **quoted)
         rows = {"group": columns.pop("group").astype(int), "x": np.array([*columns.values()]).T}
     unseen = max(0, rows["group"].max() + 1 - len(p["alpha"]))
     alpha = jnp.concatenate([p["alpha"], new_groups(p, keys[0], unseen)])
@@ -95,6 +107,26 @@ VARYING_INTERCEPTS = Model(
 )
 
 
+def _defaults(y: np.ndarray, x: np.ndarray, index: np.ndarray) -> tuple[Any, dict[str, Any]]:
+    """The data keys that say where the parameters roughly are, and the default priors."""
+    centre, plain, own = y.mean(), estimate(y, x, index), own_spreads(x)
+    spread = max(y.std(), plain.levels[index].std())
+    frames: dict[str, Any] = {"frame": [centre, spread], "rotation": plain.rotation}
+    if plain.sigma_y < PRECISE * y.std() or spread > _CANCELLING * y.std():
+        # Chains that started at y's own level and spread would not get here.
+        frames["noise_frame"] = [0.0, plain.sigma_y]
+        frames["alpha_frame"] = [plain.levels, plain.sigma_y / np.sqrt(np.bincount(index))]
+        frames["beta_frame"] = [plain.beta, plain.sigma_y / np.sqrt(len(y)) / own]
+    priors = {
+        "mu": ("normal", centre, 5 * spread),
+        "sigma": ("half_normal", 2 * spread),
+        "sigma_y": ("half_normal", 2 * y.std()),
+    }
+    if len(own):
+        return frames, priors | {"beta": ("normal", 0 * own, 5 * spread / own)}
+    return {key: frames[key] for key in frames if key not in {"rotation", "beta_frame"}}, priors
+
+
 def varying_intercepts(
     y: Any,
     group: Any,
@@ -113,6 +145,7 @@ def varying_intercepts(
         covariates: A dict of columns, or a DataFrame. A group's own predictor is a column too.
         priors: For `mu`, `sigma`, `sigma_y` or `beta`. With m and s the mean and sd of y, they are
             Normal(m, 5 s), HalfNormal(2 s), HalfNormal(2 s) and Normal(0, 5 s / sd of the column).
+            They widen where columns are collinear, with each other or with the groups.
     """
     named = _inputs.table("covariates", {} if covariates is None else covariates)
     labels, index = np.unique(_inputs.labels("group", group), return_inverse=True)
@@ -121,13 +154,43 @@ def varying_intercepts(
     for name, column in zip(["y", *quoted], [y, *x], strict=True):
         if np.ptp(column) == 0:
             raise ValueError(f"{name} must vary, but is {column[0]} in every row.")
-    centre, spread = y.mean(), y.std()
-    data, coords = {"y": y, "group_index": index, "frame": [centre, spread]}, {"group": labels}
-    defaults: dict[str, Any] = {"mu": ("normal", centre, 5 * spread)}
-    defaults |= dict.fromkeys(["sigma", "sigma_y"], ("half_normal", 2 * spread))
+    data, coords = {"y": y, "group_index": index}, {"group": labels}
     if x:
         data |= {"x": np.transpose(x), "x_mean": np.mean(x, 1), "x_spread": np.std(x, 1)}
-        defaults["beta"] = "normal", np.zeros(len(x)), 5 * spread / data["x_spread"]
         coords["covariate"] = np.array(list(named))
-    data["priors"] = read(defaults, priors, RANGES)
-    return Posterior(VARYING_INTERCEPTS, data, parametrization, coords=coords)
+    frames, defaults = _defaults(y, data.get("x", np.zeros((len(y), 0))), index)
+    data |= frames | {"priors": read(defaults, priors, RANGES)}
+    remake = functools.partial(_remake, y, labels, index, dict(zip(named, x, strict=True)))
+    keys = "y group covariates group_index x"
+    return Following(
+        VARYING_INTERCEPTS,
+        data,
+        parametrization,
+        coords=coords,
+        remake=remake,
+        keys=keys,
+        priors=priors,
+    )
+
+
+def _remake(
+    y: np.ndarray, labels: np.ndarray, index: np.ndarray, covariates: dict[str, Any], /, **new: Any
+) -> Posterior:
+    """`group_index` and `x` are the data's own keys, and go by the old labels."""
+    if {"group", "group_index"} <= new.keys() or {"covariates", "x"} <= new.keys():
+        raise ValueError("Give either group or group_index, and either covariates or x.")
+    if "group_index" in new:
+        index = _inputs.columns(group_index=new.pop("group_index"))["group_index"]
+        known = np.isin(index, np.arange(len(labels)))
+        rule = f"must count the {len(labels)} groups from 0 (give others as group=labels)"
+        _inputs.require("group_index", index, known, rule)
+    if _inputs.is_table(x := new.pop("x", None)):
+        covariates = _labels.columns("x", x, np.array(list(covariates)))
+    elif x is not None:
+        if (x := _inputs.array("x", x)).shape[1:] != (len(covariates),):
+            raise ValueError(
+                f"x needs a column for each of {list(covariates)}, not shape {x.shape}."
+            )
+        covariates = dict(zip(covariates, x.T, strict=True))
+    old: dict[str, Any] = {"y": y, "group": labels[index.astype(int)], "covariates": covariates}
+    return varying_intercepts(**old | new)

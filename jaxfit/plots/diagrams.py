@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def diagram(post: Posterior) -> "Figure":
     """Which parameters each group and the observations depend on, with their priors if known."""
-    target = Posterior(post.model, post.data, "centered").target
+    target = post.with_parametrization("centered").target
     params = jax.device_get(target.params(jax.numpy.zeros(target.dim)))
     parents = dict.fromkeys(target.slices, ()) | {g.name: g.parents for g in find_groups(target)}
     labels = {name: name + (f"[{x.size}]" if x.shape else "") for name, x in params.items()}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit import _inputs
+from jaxfit._process import WARNINGS, serial_blas
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.atlas import CHARTS
@@ -73,7 +74,27 @@ def sample(
     options = Options(
         chains, warmup, draws, target_accept, max_depth, metric, chain_method, max_modes, kernel
     )
-    run = Run(post, options, seed, init)
+    fit = draw(post, options, seed, init, progress)
+    for message, category in _warnings(fit):
+        with WARNINGS:
+            warnings.warn(message, category, stacklevel=2)
+    return fit
+
+
+def _warnings(fit: "DataTree") -> list[tuple[str, type[Warning]]]:
+    if fit.attrs["interrupted"]:
+        done, draws = fit["posterior"].sizes["draw"], fit.attrs["draws"]
+        return [(f"Sampling was interrupted after {done} of {draws} draws.", SamplingWarning)]
+    if not (diagnosis := screen(fit)).ok:
+        return [(str(diagnosis), SamplingWarning)]
+    return [(f"{note.reason} {note.advice}", SamplingNote) for note in diagnosis.notes]
+
+
+def draw(
+    post: Posterior, options: Options, seed: Any, init: Any, progress: bool | None
+) -> "DataTree":
+    """`sample` without its verdict and warnings."""
+    run, draws = Run(post, options, seed, init), options.draws
     kept = Draws(post, options.chains, draws)
 
     clock = [time.perf_counter()]
@@ -85,11 +106,11 @@ def sample(
 
     fitted, interrupted, warmup_gradients = post, False, None
     try:
-        with bar(progress, "warm-up", options.warmup) as run.chains.report:
+        with serial_blas(), bar(progress, "warm-up", options.warmup) as run.chains.report:
             fitted = run.warm_up()
         clock.append(time.perf_counter())
         warmup_gradients = run.chains.gradients
-        with bar(progress, "draws", draws * run.chains.thin) as run.chains.report:
+        with serial_blas(), bar(progress, "draws", draws * run.chains.thin) as run.chains.report:
             run.chains.run(draws, run.chains.thin, functools.partial(kept.add, fitted.target))
     except KeyboardInterrupt:
         interrupted = True
@@ -104,16 +125,6 @@ def sample(
     }
     fit = to_datatree(fitted, kept, attrs)
     remember(fit, post)
-    if interrupted:
-        message = (
-            f"Sampling was interrupted after {fit['posterior'].sizes['draw']} of {draws} draws."
-        )
-        warnings.warn(message, SamplingWarning, stacklevel=2)
-    elif not (diagnosis := screen(fit)).ok:
-        warnings.warn(str(diagnosis), SamplingWarning, stacklevel=2)
-    else:
-        for note in diagnosis.notes:
-            warnings.warn(f"{note.reason} {note.advice}", SamplingNote, stacklevel=2)
     return fit
 
 
@@ -136,5 +147,5 @@ def adapt(
     if post.learned is not None or post.parametrization not in {"auto", "partial"}:
         return post
     run.compile()
-    with bar(progress, "warm-up", warmup) as run.chains.report:
+    with serial_blas(), bar(progress, "warm-up", warmup) as run.chains.report:
         return run.warm_up()

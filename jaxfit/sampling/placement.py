@@ -13,7 +13,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfit._compiled import cores, numbers_per_call, pack, pool, resident, submit
+from jaxfit._compiled import numbers_per_call, pack, resident, submit
+from jaxfit._lapack import in_small_batches
+from jaxfit._process import cores, pool
 from jaxfit._xla import as_one_kernel
 from jaxfit.sampling.kernel import Kernel, Settings, State, Step, advance
 from jaxfit.target import Target
@@ -65,7 +67,7 @@ def _together(kernel: Kernel, rows: int, devices: int) -> Callable[..., Any]:
     if devices == 1:
         return run
     return jax.shard_map(
-        run,
+        in_small_batches(run),
         mesh=Mesh(jax.local_devices()[:devices], ["chain"]),
         in_specs=(PartitionSpec(), PartitionSpec(), PartitionSpec("chain")),
         out_specs=PartitionSpec("chain"),

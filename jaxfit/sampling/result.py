@@ -67,7 +67,7 @@ class Draws:
 
     def __init__(self, post: Posterior, chains: int, draws: int) -> None:
         types, most = record_types(post.target), max(1, _MOST_POINTWISE // (chains * draws))
-        params = {("posterior", name) for name in post.model.supports(post.data)}
+        params = {("posterior", name) for name in post.supports}
         large = [key for key, kind in types.items() if key not in params and kind.size > most]
         types = {key: kind for key, kind in types.items() if key not in large}
         self.omitted = [name if group == "posterior" else group for group, name in large]
@@ -100,15 +100,19 @@ class Draws:
         self.complete[chains] = start
 
 
+def data_name(path: Any) -> str:
+    """A name that netCDF accepts, for the leaf of a model's data at this path."""
+    return (jax.tree_util.keystr(path, simple=True, separator="_") or "data").replace("/", "_")
+
+
 def split_data(data: Any) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """A model's data: its numeric leaves under names that netCDF accepts, and its priors."""
+    """A model's data: its numeric leaves by name, and its priors."""
     named, priors = {}, {}
     for path, leaf in jax.tree.leaves_with_path(data, lambda x: isinstance(x, Prior)):
         if isinstance(leaf, Prior):
             priors[path[-1].key] = leaf.written()
         elif not isinstance(leaf, str):
-            name = jax.tree_util.keystr(path, simple=True, separator="_") or "data"
-            named[name.replace("/", "_")] = np.array(leaf)
+            named[data_name(path)] = np.array(leaf)
     return named, priors
 
 
@@ -133,7 +137,7 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
     import xarray as xr
 
     chains, length = len(draws.complete), draws.complete.min()
-    supports = post.model.supports(post.data)
+    supports = post.supports
     indexes: dict[tuple[str, int], xr.Coordinates] = {}  # Building one is slow, so groups share.
 
     def dataset(arrays: dict[str, np.ndarray], **lead: np.ndarray) -> xr.Dataset:
@@ -158,7 +162,7 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         group: dataset({name: x[:, :length] for name, x in arrays.items()}, **lead)
         for group, arrays in sampled.items()
     }
-    data, priors = split_data(post.data)
+    data, priors = split_data(post.target.data)
     observed = {
         name: data.pop(name) for name in list(data) if name in (post.model.observed or data)
     }

@@ -49,8 +49,14 @@ _SPLITMIX = jax.extend.random.define_prng_impl(
 
 def key(words: Array) -> Array:
     """The key made of two 32-bit words. SplitMix64 needs JAX's 64-bit mode."""
-    impl = _SPLITMIX if jax.config.read("jax_enable_x64") else "threefry2x32"
-    return jax.random.wrap_key_data(words, impl=impl)
+    if not jax.config.jax_enable_x64:
+        return user_key(words)
+    return jax.random.wrap_key_data(words, impl=_SPLITMIX)
+
+
+def user_key(words: Array) -> Array:
+    """JAX's own kind of key, which every function in `jax.random` takes."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def normal(key: Array, size: int) -> Array:

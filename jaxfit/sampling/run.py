@@ -1,6 +1,5 @@
 """One run from compilation to the end of warm-up, which `sample` and `adapt` share."""
 
-import functools
 import numbers
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,11 +8,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from jaxfit import _inputs
 from jaxfit._compiled import pack, submit
 from jaxfit._rows import Rows
+from jaxfit._store import is_foreign
 from jaxfit._version import VERSIONS
 from jaxfit.auto.variational import fit_centering, with_weights
 from jaxfit.posterior import Learned, Posterior, freeze
@@ -29,8 +28,6 @@ from jaxfit.sampling.rescue import Rescuer, round_trip
 _LOW_RANK = 32
 _MAX_DENSE = 2000
 _UNTUNED_STEP = 0.1
-
-_thread_pools = functools.cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -137,9 +134,8 @@ class Run:
         self._start(self.init)
         if options.warmup and self.init is not None:
             self.rescue.at_start()
-        # Idle BLAS threads spin, and would take the cores from the chains. Early windows may
-        # overflow, and the fits discard what is not finite.
-        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        # Early windows may overflow, and the fits discard what is not finite.
+        with np.errstate(all="ignore"):
             length = options.warmup - (self.chees.iterations if self.chees else 0)
             if self.searches and self._find_modes():
                 self.chees = None  # It has one metric, where an atlas has one for each chart.
@@ -158,14 +154,14 @@ class Run:
 
     def describe(self) -> dict[str, Any]:
         """The versions, the settings and what warm-up chose, as values that netCDF can hold."""
-        settings, prior = self.chains.settings, self.post.model.log_prior
+        settings = self.chains.settings
         return {
             **VERSIONS,
             **asdict(self.options),
             "inference_library": "jaxfit",
             "backend": jax.default_backend(),
             "model": self.post.model.name,
-            "bundled": int(str(getattr(prior, "__module__", "")).startswith("jaxfit.")),
+            "bundled": int(not is_foreign(self.post.model)),
             "parametrization": self.post.parametrization,
             "bijector": repr(self.chains.target.bijector),
             "seed": str(self.seed),

@@ -29,7 +29,8 @@ Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def _guess(target: Target, row: Array) -> Array:
     """The guess that `row` seeds. A coordinate that falls outside its support becomes 0."""
     assert target.model.guess is not None
-    guess = target.model.guess(keys.key(jnp.resize(row, (2,)).astype(jnp.uint32)), target.data)
+    key = keys.user_key(jnp.resize(row, (2,)).astype(jnp.uint32))
+    guess = target.model.guess(key, target.data)
     params = {name: jnp.asarray(guess[name], float) for name in jax.eval_shape(target.params, row)}
     return jnp.nan_to_num(target.unconstrain(params), posinf=0, neginf=0)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxfit import _inputs
-from jaxfit.checks import culprits
+from jaxfit.checks import MASKED_NAN, culprits
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.atlas import Atlas
 from jaxfit.sampling.chains import Chains
@@ -38,7 +38,7 @@ def read_init(post: Posterior, init: Any, chains: int) -> Init:
                 f"{(chains, post.dim)}, not {flat.shape}."
             )
         return np.broadcast_to(flat, (chains, post.dim)).copy()
-    supports = post.model.supports(post.data)
+    supports = post.supports
     starts: list[dict[str, np.ndarray]] = [{} for _ in range(chains)]
     for name, value in init.items():
         _inputs.choice("parameter in init:", name, supports)
@@ -66,7 +66,7 @@ def _impose(post: Posterior, x: np.ndarray, given: dict[str, np.ndarray]) -> np.
 def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator) -> None:
     """Moves each chain to its first finite starting point."""
     position, logdensity, gradient = (np.array(x) for x in chains.state[:3])
-    waiting = np.arange(len(position))
+    waiting, finite = np.arange(len(position)), None
     for radius in _RADII:
         x = rng.uniform(-radius, radius, (len(waiting), post.dim))
         if isinstance(init, np.ndarray):
@@ -79,10 +79,18 @@ def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator)
         if not len(waiting):
             source = _sources(len(position)) if init is None else slice(None)
             return chains.move(position[source], logdensity[source], gradient[source])
+        if (usable := np.isfinite(logdensity[waiting])).any():
+            finite = position[waiting[usable.argmax()]].copy()  # Only its gradient is at fault.
     where = "at init" if init is not None else f"at any of {len(_RADII)} random starting points"
+    names = ", ".join(culprits(post.target, position[waiting[0]] if finite is None else finite))
+    if finite is not None:
+        raise ValueError(
+            f"The log-density is finite, but its gradient in {names} is not finite {where}. "
+            f"{MASKED_NAN}"
+        )
     raise ValueError(
-        f"The log-density or its gradient is not finite {where}. Look at the terms in "
-        f"{', '.join(culprits(post.target, position[waiting[0]]))}, and at the declared supports."
+        f"The log-density is not finite {where}. Look at the terms in {names}, and at the "
+        "declared supports."
     )
 
 

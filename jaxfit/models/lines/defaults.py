@@ -1,16 +1,25 @@
 """Lines for a user's own data: priors that follow its location and scale."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxfit import _inputs
+from jaxfit.models.following import Following
+from jaxfit.models.lines import noise as noises
+from jaxfit.models.lines.far import is_near, reach
 from jaxfit.models.lines.model import MODELS, RANGES, validate
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.priors import read
 
 _REACH = 5.0  # How far from the data's centre a line may pass, in standard deviations.
+_LAST_PLACES = 16  # How many units in the last place floating point may add to a residual.
+_PRECISE, _ENOUGH = (
+    1e-4,
+    5,
+)  # With less noise in the frame, and this many points, sampling zooms in.
 
 
 def _default_priors(noise: str, centre: float, spread: float) -> dict[str, Any]:
@@ -28,18 +37,36 @@ def _default_priors(noise: str, centre: float, spread: float) -> dict[str, Any]:
     return line | own.get(noise, mixture)
 
 
-def _floor(x: np.ndarray, y: np.ndarray) -> float:
-    """A hundredth of the least median residual of lines through pairs of standardised points.
+def _frame(points: dict[str, np.ndarray], robust: bool) -> dict[str, Any]:
+    """Each axis's centre and spread, and what follows from them.
 
-    Points without errors get this one. Otherwise a few of them that rounding has put exactly on a
-    line would have infinite likelihood at zero scatter.
+    Under robust noise those leave out far values, and the range of the near ones is recorded.
     """
-    x, y = (values[:: len(values) // 500 + 1] for values in (x, y))
-    first, second = np.random.default_rng(0).integers(len(x), size=(2, 200, 1))
-    with np.errstate(all="ignore"):
-        slope = (y[first] - y[second]) / (x[first] - x[second])
-        residual = np.median(np.abs(y - y[first] - slope * (x - x[first])), axis=1)
-    return max(0.01 * residual.min(initial=1.0, where=np.isfinite(residual)), 1e-7)
+    frame: dict[str, Any] = {}
+    near = np.ones(len(points["x"]), bool)
+    for axis in "xy":
+        values = points[axis]
+        if robust and not (own := is_near(values)).all():
+            frame[f"{axis}_reach"], values, near = reach(values), values[own], near & own
+        least = np.median(points.get("y_err", 0)) if axis == "y" else 0
+        frame[f"{axis}_frame"] = [values.mean(), max(values.std(), least)]
+    (x0, sx), (y0, sy) = frame["x_frame"], frame["y_frame"]
+    x, y = (points["x"][near] - x0) / sx, (points["y"][near] - y0) / sy
+    rough = noises.rough_line(x, y)
+    if "y_err" not in points:
+        rounding = noises.WORST_ROUNDING if robust else noises.AVERAGE_ROUNDING
+        precision = _LAST_PLACES * np.finfo(float).eps * (1 + abs(x0) / sx + abs(y0) / sy)
+        frame["y_floor"] = sy * noises.floor(rough, x, y, rounding, precision)
+    noise = max(
+        rough.noise, np.median(points["y_err"] if "y_err" in points else frame["y_floor"]) / sy
+    )
+    if (
+        noise < _PRECISE
+        and len(x) >= _ENOUGH
+        and (robust or rough.residuals(x, y).max() < _PRECISE)
+    ):
+        frame["rough_line"] = [rough.intercept, rough.slope, noise]
+    return frame
 
 
 def line(
@@ -74,15 +101,14 @@ def line(
     if rho is not None and (x_err is None or y_err is None):
         raise ValueError("rho is the correlation between two errors: give x_err and y_err too.")
     errors = {"y_err": y_err, "x_err": x_err, "rho": rho}
-    data = validate({"x": x, "y": y} | {k: v for k, v in errors.items() if v is not None})
-    x, y = data["x"], data["y"]
-    if np.ptp(x) == 0:
+    points = validate({"x": x, "y": y} | {k: v for k, v in errors.items() if v is not None})
+    x, y = points["x"], points["y"]
+    if np.all(x == x[0]):
         raise ValueError(f"A line needs two different values of x, but every x is {x[0]}.")
-    if y_err is None and np.ptp(y) == 0:
+    if y_err is None and np.all(y == y[0]):
         raise ValueError(f"Every y is {y[0]}, which leaves the scatter no scale. Give y_err.")
-    x0, sx, y0, sy = x.mean(), x.std(), y.mean(), max(y.std(), np.median(data.get("y_err", 0)))
-    if y_err is None:
-        data["y_floor"] = sy * _floor((x - x0) / sx, (y - y0) / sy)
+    data = points | _frame(points, robust=noise != "normal")
+    (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
 
     defaults = _default_priors(noise, y0, sy)
     if scatter:
@@ -92,5 +118,9 @@ def line(
     for name, instead_of in {"beta": "theta", "alpha": "alpha_p"}.items():
         if isinstance(priors, Mapping) and name in priors:
             defaults[name] = defaults.pop(instead_of)
-    data |= {"x_frame": [x0, sx], "y_frame": [y0, sy], "priors": read(defaults, priors, RANGES)}
-    return Posterior(MODELS[noise], data, parametrization)
+    data["priors"] = read(defaults, priors, RANGES)
+    # An error that was given once for all points serves any number of them.
+    given = {k: v[0] if np.ndim(errors.get(k, v)) == 0 else v for k, v in points.items()}
+    remake = functools.partial(line, **given, noise=noise, scatter=scatter)
+    keys = "x y y_err x_err rho"
+    return Following(MODELS[noise], data, parametrization, remake=remake, keys=keys, priors=priors)

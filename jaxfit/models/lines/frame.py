@@ -17,7 +17,19 @@ EVERY_ANGLE = -math.pi / 2, math.pi / 2
 
 def framed(data: Any, axis: str, values: Any = None) -> Array:
     centre, spread = data[f"{axis}_frame"]
-    return ((data[axis] if values is None else values) - centre) / spread
+    standardised = ((data[axis] if values is None else values) - centre) / spread
+    if f"{axis}_reach" not in data:
+        return standardised
+    largest = jnp.finfo(float).max ** (1 / 6)  # No gradient overflows, even at a fill of 1e300.
+    return jnp.clip(standardised, -largest, largest)
+
+
+def is_far(data: Any, axis: str) -> Any:
+    """Which points lie beyond a gap on this axis, as a fill value does."""
+    if f"{axis}_reach" not in data:
+        return False
+    low, high = data[f"{axis}_reach"]
+    return (data[axis] < low) | (data[axis] > high)
 
 
 def in_frame(p: Values, data: Any) -> tuple[Array, Array]:

@@ -16,11 +16,12 @@ from jax.scipy.stats import norm
 
 from jaxfit import _inputs, priors
 from jaxfit.bijectors import Compose, Supports, Values
-from jaxfit.densities import normal_mixture, student_t
+from jaxfit.densities import mixture, normal_mixture, student_t
 from jaxfit.model import Model
-from jaxfit.models.lines.frame import EVERY_ANGLE, coordinates, framed, in_frame
+from jaxfit.models.lines.frame import EVERY_ANGLE, coordinates, framed, in_frame, is_far
 from jaxfit.models.lines.guess import guess
 from jaxfit.models.lines.slope import Slope
+from jaxfit.models.lines.zoom import zoom
 from jaxfit.priors import POSITIVE, REAL, UNIT
 
 RANGES = {"theta": EVERY_ANGLE, "q": UNIT} | dict.fromkeys(
@@ -34,11 +35,12 @@ def _params(data: Any) -> Supports:
     x, y = data["x_frame"], data["y_frame"]
     frames = {"beta": (0.0, y[1] / x[1]), "alpha": y, "x_mean": x, "x_sigma": x}
     frames |= dict.fromkeys(["sigma", "bg_mean", "bg_sigma"], y)
-    return {
+    supports = {
         name: prior.support(RANGES.get(name, REAL), frame=frames.get(name, (None, None)))
         for name in _ORDER.split()
         if (prior := data["priors"].get(name))
     }
+    return zoom(supports, data) if "rough_line" in data else supports
 
 
 def _line(p: Values, data: Any) -> Values:
@@ -70,7 +72,8 @@ def on_line(p: Values, data: Any) -> Moments:
         return Moments(mean, variance)
     x_err = data["x_err"] / data["x_frame"][1]
     shared = data["rho"] * data["y_err"] / data["y_frame"][1] if "rho" in data else 0.0
-    pull, leak = x_err / _x_variance(p, data), slope * x_err - shared
+    pull = jnp.where(is_far(data, "x"), 0, x_err / _x_variance(p, data))
+    leak = slope * x_err - shared
     return Moments(
         mean - leak * pull * (x - framed(data, "x", p["x_mean"])),
         variance + leak**2 * (1 - pull * x_err) - shared**2,
@@ -86,8 +89,9 @@ def _log_prior(p: Values, data: Any) -> Array:
     """The measured x count here, so that the likelihood is always that of y given x."""
     total = priors.log_prior(p, data)
     if "x_err" in data:
-        spread = jnp.sqrt(_x_variance(p, data)) * data["x_frame"][1]
-        total += norm.logpdf(data["x"], p["x_mean"], spread).sum()
+        centre, spread = framed(data, "x", p["x_mean"]), jnp.sqrt(_x_variance(p, data))
+        terms = norm.logpdf(framed(data, "x"), centre, spread) - jnp.log(data["x_frame"][1])
+        total += jnp.where(is_far(data, "x"), 0, terms).sum()
     return total
 
 
@@ -105,10 +109,33 @@ def _mixture(p: Values, data: Any, y: Array) -> Array:
     return normal_mixture(y, p["q"], _background(p, data), on_line(p, data))
 
 
+def _stray(data: Any, y: Array) -> Array | None:
+    """A density of y that is nearly uniform in its logarithm, for far points, if there are any.
+
+    Each far point follows it with probability 1/2. Otherwise one fill value would stretch the
+    background or the tails until they no longer fitted ordinary outliers.
+    """
+    if not {"x_reach", "y_reach"} & data.keys():
+        return None
+    magnitude = jnp.log1p(jnp.abs(y))
+    density = -math.log(2) - magnitude - 2 * jnp.log1p(magnitude)
+    return jnp.where(is_far(data, "x") | is_far(data, "y"), density, -jnp.inf)
+
+
+def _log_likelihood(density: Any, p: Values, data: Any) -> Array:
+    y = framed(data, "y")
+    terms = density(p, data, y)
+    if (stray := _stray(data, y)) is not None:
+        terms = jnp.where(stray > -jnp.inf, mixture(0.5, terms, stray), terms)
+    return terms - jnp.log(data["y_frame"][1])
+
+
 def _with_outlier_probability(p: Values, data: Any) -> Values:
     y = framed(data, "y")
-    evidence = _normal(y, _background(p, data)) - _normal(y, on_line(p, data))
-    log_odds = jax.scipy.special.logit(p["q"]) + evidence
+    off = _normal(y, _background(p, data))
+    if (stray := _stray(data, y)) is not None:
+        off = jnp.logaddexp(off, stray - jnp.log(p["q"]))
+    log_odds = jax.scipy.special.logit(p["q"]) + off - _normal(y, on_line(p, data))
     return _line(p, data) | {"p_outlier": jax.nn.sigmoid(log_odds)}
 
 
@@ -152,7 +179,7 @@ def _model(noise: str, density: Any, guess: Any = None, derived: Any = _line) ->
     return Model(
         _params,
         _log_prior,
-        lambda p, data: density(p, data, framed(data, "y")) - jnp.log(data["y_frame"][1]),
+        lambda p, data: _log_likelihood(density, p, data),
         derived=derived,
         predict=_predict,
         guess=guess,

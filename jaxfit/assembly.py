@@ -1,0 +1,104 @@
+"""From a model, its data and a parametrization to a target, or to an error that names the cause."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfit import _inputs
+from jaxfit._snapshot import Trace, snapshot
+from jaxfit._store import is_foreign
+from jaxfit.auto.build import Auto, automatic, partially_centered
+from jaxfit.bijectors import Bijector, Compose
+from jaxfit.mistakes import refuse_mistakes
+from jaxfit.model import Model
+from jaxfit.target import Target
+
+Parametrization = str | Bijector | Auto
+
+_GENERAL: dict[str, Parametrization] = {
+    "auto": Auto(),
+    "centered": Compose(),
+    "noncentered": "noncentered",
+    "partial": "partial",
+}
+
+
+def build(model: Model, data: Any, requested: Parametrization) -> Target:
+    if isinstance(requested, str):
+        named = _GENERAL | dict(model.parametrizations)
+        _inputs.choice("parametrization", requested, named)
+        requested = named[requested]
+    if not isinstance(requested, Parametrization):
+        raise ValueError(
+            f"parametrization must be a name, a Bijector or Auto(...), not {requested!r}."
+        )
+    base = requested if isinstance(requested, Bijector) else getattr(requested, "base", Compose())
+    checked = model.validate is not None and not is_foreign(model)  # The bundled families are.
+    functions = {} if checked else _trace_functions(model, data)
+    identity = isinstance(base, Compose) and not base.parts
+    bijector = None if identity else _trace_bijector(Target.build(model, data, base))
+    model = snapshot(
+        model,
+        bijector if is_foreign(base) else None,
+        **{name: trace for name, trace in functions.items() if is_foreign(trace.fn)},
+    )
+    if not checked:
+        refuse_mistakes(Target.build(model, data, Compose()))
+
+    target = Target.build(model, data, base)
+    if isinstance(requested, str):
+        return partially_centered(target, 0.5 if requested == "partial" else None)
+    return automatic(target, requested) if isinstance(requested, Auto) else target
+
+
+def _trace(model: Model, name: str, *args: Any) -> Trace:
+    try:
+        return Trace(getattr(model, name), *args)
+    except KeyError as error:
+        raise ValueError(f"{name} reads {error}, which is not in the params or data.") from error
+    except (TypeError, IndexError) as error:
+        raise ValueError(f"{name} cannot be traced with this data: {error}") from error
+
+
+def _require_array(name: str, result: Any, wanted: str, advice: str) -> tuple[int, ...]:
+    """The shape of a function's result."""
+    if not isinstance(result, jax.ShapeDtypeStruct):
+        found = "None" if result is None else f"a {type(result).__name__}"
+        raise ValueError(f"{name} must return {wanted}, not {found}. {advice}")
+    return result.shape
+
+
+def _trace_functions(model: Model, data: Any) -> dict[str, Trace]:
+    params = {name: np.zeros(support.shape) for name, support in model.supports(data).items()}
+    traces = {
+        name: _trace(model, name, params, data)
+        for name in ("log_prior", "log_likelihood", "derived")
+        if getattr(model, name) is not None
+    }
+    shape: tuple[int, ...] = (0,)
+    if likelihood := traces.get("log_likelihood"):
+        wanted, advice = "one array of terms", "Join several with jnp.concatenate."
+        shape = _require_array("log_likelihood", likelihood.result, wanted, advice)
+    if model.total:
+        traces["total"] = _trace(model, "total", params, data, np.ones(shape).ravel())
+    if model.guess:
+        key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+        traces["guess"] = _trace(model, "guess", key, data)
+    for name in traces.keys() & {"log_prior", "total"}:
+        if shape := _require_array(name, traces[name].result, "a scalar", "Sum its terms."):
+            raise ValueError(f"{name} must return a scalar, not shape {shape}. Sum its terms.")
+    return traces
+
+
+def _trace_bijector(target: Target) -> Trace:
+    try:
+        values = target.split(np.zeros(target.dim))
+        trace = Trace(lambda v, t: t.bijector.forward(v, t.data), values, target)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"The bijector cannot be applied to this model: {error!r}") from error
+    found = {name: value.shape for name, value in trace.result[0].items()}
+    wanted = {name: support.shape for name, support in target.model.supports(target.data).items()}
+    if found != wanted:
+        raise ValueError(f"The bijector must return the shapes {wanted}, but returns {found}.")
+    return trace

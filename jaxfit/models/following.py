@@ -1,0 +1,44 @@
+"""The posterior that each function in `jaxfit.models` returns."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxfit import _inputs
+from jaxfit.model import Model
+from jaxfit.posterior import Parametrization, Posterior
+
+
+class Following(Posterior):
+    """A posterior whose default priors follow its data, also through `with_data`.
+
+    Args:
+        remake: Takes `with_data`'s arguments, `priors` and a `parametrization`.
+        keys: The arguments that `with_data` may take.
+        priors: Those that the user gave.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Any,
+        parametrization: Parametrization,
+        *,
+        coords: Mapping[str, Any] | None = None,
+        remake: Callable[..., Posterior],
+        keys: str,
+        priors: Mapping[str, Any] | None,
+    ) -> None:
+        super().__init__(model, data, parametrization, coords=coords)
+        self._remake, self._keys, self._priors = remake, keys.split(), copy.deepcopy(priors)
+
+    def with_data(self, **data: Any) -> Posterior:
+        """What the same call would have returned for this data."""
+        for name in data:
+            _inputs.choice("data key", name, self._keys)
+        return self._remake(**data, priors=self._priors, parametrization=self._requested)
+
+
+def pinned(post: Posterior, parametrization: Parametrization) -> Posterior:
+    """`post`, with priors that stay as they are whatever data it is given."""
+    return Posterior(post.model, post.target.data, parametrization, coords=post.coords)
