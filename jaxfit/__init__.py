@@ -1,4 +1,4 @@
-"""Plain JAX log-densities, explicit bijectors and fast BlackJAX NUTS.
+"""Plain JAX log-densities, explicit bijectors, and fast HMC on BlackJAX's NUTS kernel.
 
 Importing this package turns on JAX's 64-bit mode and adds one option to `XLA_FLAGS`.
 """

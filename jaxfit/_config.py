@@ -6,8 +6,10 @@ A setting that the user made in the environment wins. Nothing here starts a back
 import contextlib
 import os
 import re
+from typing import Any
 
 import jax
+import numpy as np
 
 _LOOP_THRESHOLD = "xla_cpu_small_while_loop_byte_threshold"
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
@@ -36,6 +38,11 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         executables = os.path.abspath(os.path.join(folder, "jaxfit-executables"))
+
+
+def float_limits() -> Any:
+    """Of the floats that JAX computes in now. `jnp.finfo(float)` is always of 64 bits."""
+    return np.finfo(jax.dtypes.canonicalize_dtype(float))
 
 
 def with_single_kernel_loops(flags: str) -> str:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxfit._compiled import numbers_per_call, per_signature, resident, submit
 from jaxfit._jaxpr import equations, hoist
@@ -28,7 +29,8 @@ _FEWEST_LANES = 4  # With fewer, `vmap` is no faster than a loop.
 @per_signature
 def _footprint(fn: Box, target: Any) -> tuple[int, bool]:
     """The largest array that `fn` makes for one row, and whether its cost follows that size."""
-    eqns = list(equations(jax.make_jaxpr(fn.content)(target, np.zeros(target.dim))))
+    program = jax.make_jaxpr(fn.content)(target, np.zeros(target.dim)).jaxpr
+    eqns = list(equations(dce_jaxpr(program, [True] * len(program.outvars))[0]))
     largest = max((getattr(var.aval, "size", 1) for eqn in eqns for var in eqn.outvars), default=1)
     return largest, _OPAQUE.isdisjoint(eqn.primitive.name for eqn in eqns)
 

@@ -9,19 +9,34 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Literal, jaxpr_as_fun
 
-from jaxfit._jaxpr import bodies
+from jaxfit._jaxpr import bodies, equations
 from jaxfit._lapack import in_small_batches
 from jaxfit._pytree import Box
 from jaxfit.model import Model
 
-# JAX keeps the traces of jitted functions and of loop bodies. A new value of this misses them all.
+# JAX keeps the traces of jitted functions and of loop bodies. A new value of this misses them all,
+# and the executables of any eager operations too, so it is used only where it is needed.
 _OCCASION = jax.make_user_context()
+
+
+def _trace(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Any]:
+    call = in_small_batches(lambda box: fn(*box.content))
+    return jax.make_jaxpr(call, return_shape=True)(Box(args))
+
+
+def _may_be_stale(eqn: Any) -> bool:
+    """Whether it may hold a trace of the user's code that JAX had kept."""
+    if eqn.primitive.name == "jit":
+        source = eqn.params["jaxpr"].jaxpr.debug_info.func_filename
+        return not Path(source or "").is_relative_to(Path(jax.__file__).parent)
+    return eqn.primitive.name in {"scan", "while", "cond", "checkpoint", "remat2"}
 
 
 def _seal(program: Any, digest: Any) -> None:
@@ -46,11 +61,10 @@ class Trace:
 
     def __init__(self, fn: Callable[..., Any], *args: Any) -> None:
         self.fn, self.x64 = fn, jax.config.jax_enable_x64
-        with _OCCASION(object()):
-            trace = jax.make_jaxpr(
-                in_small_batches(lambda box: fn(*box.content)), return_shape=True
-            )
-            self.program, self.result = trace(Box(args))
+        self.program, self.result = _trace(fn, args)
+        if any(map(_may_be_stale, equations(self.program))):
+            with _OCCASION(object()):
+                self.program, self.result = _trace(fn, args)
         text = str(self.program)
         digest = hashlib.sha256(f"{self.x64} {self.result} {text}".encode())
         _seal(self.program, digest)

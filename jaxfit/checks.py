@@ -10,6 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxfit import _inputs
+from jaxfit._config import float_limits
 from jaxfit._jaxpr import drop_terms
 from jaxfit._process import require_unforked
 from jaxfit._pytree import Box
@@ -60,7 +61,7 @@ def check(
 
 
 def _tolerance() -> float:
-    return float(jnp.finfo(float).eps) ** (1 / 3) * 10
+    return float(float_limits().eps) ** (1 / 3) * 10
 
 
 def _close(a: Any, b: Any) -> bool:
@@ -178,7 +179,7 @@ def _differences(source: Posterior, goal: Posterior, xs: np.ndarray) -> list[str
     gap = np.asarray(here - there)
     if not np.isfinite(gap).all():
         return ["The two posteriors differ: one has support where the other has none."]
-    rounding = 100 * float(jnp.finfo(float).eps) * np.abs(here).max()
+    rounding = 100 * float(float_limits().eps) * np.abs(here).max()
     if np.ptp(gap) > _tolerance() + rounding:
         return [
             f"The two posteriors differ: the gap between their log-densities varies by "

@@ -9,6 +9,7 @@ from jax.scipy.special import gammaln
 from jax.scipy.stats import cauchy, norm
 from jax.typing import ArrayLike
 
+from jaxfit._config import float_limits
 from jaxfit._special import horner
 
 # log Gamma(a + 1/2) - log Gamma(a) - log(a) / 2 for large a: the terms in 1/a, 1/a^3, ...
@@ -85,7 +86,7 @@ def binomial_logit(successes: ArrayLike, trials: ArrayLike, logit: ArrayLike) ->
 
 def _proper(weight: ArrayLike) -> Array:
     """Rounding can take a probability to 0 or 1."""
-    limits = jnp.finfo(float)
+    limits = float_limits()
     return jnp.clip(weight, limits.tiny**0.5, 1 - limits.epsneg)
 
 

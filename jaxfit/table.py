@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 _MOST_BYTES = 500_000_000
 _MOST_TITLE_ROWS = 100
 _NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?"
-# A line that starts with #, unless that begins a spreadsheet's error value.
-_COMMENT = r"(?m)^ *#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?).*"
+# A line whose first cell starts with #, unless that is a spreadsheet's error value or a quoted name.
+_COMMENT = r"(?m)^[ ,;\t]*(\"(?=# ))?#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?).*"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 
 
@@ -112,10 +112,10 @@ def _without_comments(body: str, separator: str, start: int) -> str:
     """Cuts each comment to its #, so that none of its quotes or separators is parsed."""
     if not (comments := list(re.finditer(_COMMENT, body))):
         return body
-    firsts = re.findall(f"(?m)^ *([^#\\s{separator}][^{separator}\n]*)", body)
+    firsts = re.findall(f"(?m)^[ {separator}]*([^#\\s{separator}][^{separator}\n]*)", body)
     if not all(re.fullmatch(_NUMBER, cell.strip()) for cell in firsts):
         for comment in comments:
-            if re.match(f" *#[0-9].*{separator}", comment[0]):
+            if re.match(f"[ {separator}]*#[0-9].*{separator}", comment[0]):
                 row = start + 2 + body.count("\n", 0, comment.start())
                 raise ValueError(
                     f"Row {row} starts with # and a digit, as a comment or a label may. Put a "
@@ -173,10 +173,11 @@ def _refuse_joined_rows(cells: "pd.DataFrame", numeric: list[int], separator: st
             )
 
 
-def _refuse_total(cells: "pd.DataFrame", values: dict[str, np.ndarray]) -> None:
+def _refuse_total(cells: "pd.DataFrame", values: dict[str, np.ndarray], skipped: bool) -> None:
+    """If rows were `skipped`, a total may have counted them."""
     named = cells.iloc[-1].str.match(r"(?i)(grand )?(total|sum|all|overall)s?\b").any()
     adds_up = any(v[-1] and np.isclose(v[-1], v[:-1].sum(), 1e-9, 0) for v in values.values())
-    if len(cells) > 2 and named and adds_up:
+    if len(cells) > 2 and named and (adds_up or skipped):
         raise ValueError(f"Row {cells.index[-1]} is a total of the rows above it. Delete it.")
 
 
@@ -215,7 +216,7 @@ def read(path: Path, columns: Mapping[str, Column], decimal: str | None = None) 
             _refuse(each, each.str.fullmatch(_THOUSANDS), "is ambiguous. Write it in plain digits.")
     decimal = decimal or _decimal_mark(list(numeric.values()), separator)
     values = {role: _numbers(c, decimal) for role, c in numeric.items()}
-    _refuse_total(cells, values)
+    _refuse_total(cells, values, bool(comments))
     values |= {role: c.to_numpy(object) for role, c in found.items() if role not in numeric}
     headers = {role: str(c.name) for role, c in found.items()}
     unused = [name for name in header if name and name not in headers.values()]

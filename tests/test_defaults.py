@@ -59,6 +59,7 @@ CLEAN = {
     "many": (X, spoiled(Y, range(40), 9.97e36), ROW >= 40),
     "and outliers": (X, spoiled(Y + 40 * (ROW < 8), [0], -9999), ROW >= 8),
     "in x": (spoiled(X, [7], 1e20), Y, ROW != 7),
+    "in both": (spoiled(X, range(30), -999), spoiled(Y, range(30), -999), ROW >= 30),
     "zeros": (X, spoiled(Y + 20, range(30), 0), ROW >= 30),
     "far but on the line": (np.where(ROW < 30, X + 1e4, X), np.where(ROW < 30, Y + 2e4, Y), ALL),
     "clocks": (86400.0 * ROW, 86400 * ROW * (1 + 2e-9) + 1e-3 * NOISE, ALL),
@@ -84,6 +85,21 @@ def test_tiny_noise_under_any_noise_model_or_prior(noise):
     beta, (best, se, _) = draws(passing(post), "beta"), slope(X, y)
     assert abs(beta.mean() - best) < 0.5 * se
     assert beta.std() == pytest.approx(se, rel=0.2)
+
+
+def test_a_far_value_under_normal_noise_counts_by_its_error():
+    post = models.line(X, spoiled(Y, [7], 1e20), spoiled(1.0, [7], 1e20), "normal", scatter=False)
+    best, se, _ = slope(X[ROW != 7], Y[ROW != 7])
+    assert abs(draws(passing(post), "beta").mean() - best) < 0.3 * se
+    with pytest.raises(ValueError, match=r"y must be below 1e\+150.*row 7"):
+        models.line(X, spoiled(Y, [7], 1e300), noise="normal")
+
+
+def test_many_fill_values_in_x_do_not_flatten_a_weak_line():
+    y = 0.2 * X + NOISE
+    clean = draws(passing(models.line(X[30:], y[30:])), "beta")
+    beta = draws(passing(models.line(spoiled(X, range(30), -999), y)), "beta")
+    assert abs(beta.mean() - clean.mean()) < 0.3 * clean.std()
 
 
 def test_zoomed_coordinates_are_exact():

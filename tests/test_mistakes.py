@@ -189,6 +189,19 @@ def test_a_wrong_total_is_refused(total, message):
         with_total(total)
 
 
+def test_rounding_in_32_bits_is_no_mistake():
+    y = np.random.default_rng(0).normal(30, 1, 5000)
+    with jax.enable_x64(False):
+        post = build(
+            lambda p, d: norm.logpdf(d["y"], p["a"][d["site"]]),
+            {"y": y, "site": np.zeros(5000, int)},
+            total=lambda p, d, w: (
+                w @ (d["y"] * p["a"][0] - d["y"] ** 2 / 2) - w.sum() * p["a"][0] ** 2 / 2
+            ),
+        )
+        assert jaxfit.check(post)
+
+
 def test_a_total_may_drop_a_constant():
     post, x = with_total(lambda w, z2, log_sd: -w @ (z2 / 2 + log_sd)), np.ones(3)
     np.testing.assert_allclose(post.target.value_and_grad(x)[1], jax.grad(post.logdensity)(x))

@@ -47,6 +47,7 @@ READERS = {
     "an array": lambda x: norm.logpdf(x, jnp.mean(CENTRES)),
     "inside jit": jitted,
     "inside scan": lambda x: jax.lax.scan(step, 0.0, x[None])[0],
+    "inside checkpoint": jax.checkpoint(plain),
     "a custom derivative": custom,
 }
 

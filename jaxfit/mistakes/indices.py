@@ -18,6 +18,7 @@ from jax.extend.core import Literal
 from jax.lax import GatherScatterMode
 
 from jaxfit._compiled import per_signature
+from jaxfit._config import float_limits
 from jaxfit._jaxpr import Tagged, bind, equations, interpret, names_of, untag
 from jaxfit._pytree import Box
 from jaxfit.mistakes.programs import QUICK_COMPILE, example, inputs, trace
@@ -184,7 +185,7 @@ def _changes(fn: Function, params: Any, data: Any, only: int | None = None) -> l
     first, last = (
         _visited(fn, params, data, functools.partial(send, last=last)) for last in (False, True)
     )
-    rounding = 100 * jnp.finfo(float).eps
+    rounding = 100 * float_limits().eps
     return [
         ~jnp.isclose(a, b, rtol=rounding, atol=0, equal_nan=True)
         for a, b in zip(first, last, strict=True)

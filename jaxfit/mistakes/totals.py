@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit._config import float_limits
 from jaxfit.mistakes.programs import QUICK_COMPILE
 from jaxfit.target import Target
 
@@ -34,7 +35,7 @@ def refuse_wrong_total(target: Target, points: np.ndarray) -> None:
         total, summed, size = np.array([_both_ways(target, x, weights) for x in points], float).T
         finite = np.isfinite(summed)
         gap = total[finite] - summed[finite]
-        tolerance = _HARMLESS + jnp.finfo(float).eps ** _ROUNDING_POWER * size[finite]
+        tolerance = _HARMLESS + float_limits().eps ** _ROUNDING_POWER * size[finite]
         if (np.isfinite(total) != finite).any():
             i = np.argmax(np.isfinite(total) != finite)
         elif (np.abs(gap - gap[:1]) > tolerance + tolerance[:1]).any():

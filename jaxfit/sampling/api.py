@@ -41,7 +41,8 @@ def sample(
     """Draws from a posterior with BlackJAX's NUTS kernel.
 
     In `auto` coordinates, warm-up fits them and chooses the metric, the step size and the
-    trajectory's length. Any other parametrization gets standard window adaptation.
+    trajectory's length. On most targets that is short HMC of a fixed length. Any other
+    parametrization gets standard NUTS with window adaptation.
 
     Args:
         post: The posterior.

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit._config import float_limits
 from jaxfit._rows import Rows
 from jaxfit.sampling import metric as metrics
 from jaxfit.sampling import rng as keys
@@ -54,7 +55,7 @@ class Peaks(NamedTuple):
 
 def _expand(evaluate: Evaluate, x: np.ndarray, width: np.ndarray) -> Peaks:
     """Differences the gradient over a small part of `width`. Negative curvature is flipped."""
-    h, eye = np.finfo(jnp.result_type(float)).eps ** 0.3 * width, np.eye(x.shape[1])
+    h, eye = float_limits().eps ** 0.3 * width, np.eye(x.shape[1])
     level, g = evaluate(x[:, None] + np.vstack([0 * eye[0], eye]) * h[:, None])
     usable = np.isfinite(level[:, 0]) & np.isfinite(g).all((1, 2))
     g = np.where(usable[:, None, None], g, 0.0)

@@ -8,13 +8,16 @@ import numpy as np
 
 from jaxfit import _inputs
 from jaxfit.models.following import Following
-from jaxfit.models.lines import noise as noises
-from jaxfit.models.lines.far import is_near, reach
+from jaxfit.models.lines.far import Reach
 from jaxfit.models.lines.model import MODELS, RANGES, validate
+from jaxfit.models.lines.noise import AVERAGE_ROUNDING, WORST_ROUNDING, floor, rough_line
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.priors import read
 
 _REACH = 5.0  # How far from the data's centre a line may pass, in standard deviations.
+_SIGNIFICANT = 10  # Errors.
+_LARGEST = 1e150  # Its square is still a number.
+_FILL_RADII = {"x": 10, "y": 1}  # Only x is repeated by design, as the highest of a few doses is.
 _LAST_PLACES = 16  # How many units in the last place floating point may add to a residual.
 _PRECISE, _ENOUGH = (
     1e-4,
@@ -37,36 +40,43 @@ def _default_priors(noise: str, centre: float, spread: float) -> dict[str, Any]:
     return line | own.get(noise, mixture)
 
 
-def _frame(points: dict[str, np.ndarray], robust: bool) -> dict[str, Any]:
-    """Each axis's centre and spread, and what follows from them.
+def _frame(points: dict[str, np.ndarray], robust: bool) -> tuple[dict[str, Any], np.ndarray]:
+    """Each axis's centre and spread, and the rows that they come from.
 
-    Under robust noise those leave out far values, and the range of the near ones is recorded.
+    Far values are left out where they cannot move the line: under robust noise, or with errors as
+    large as they are.
     """
     frame: dict[str, Any] = {}
-    near = np.ones(len(points["x"]), bool)
+    used = np.ones(len(points["x"]), bool)
     for axis in "xy":
-        values = points[axis]
-        if robust and not (own := is_near(values)).all():
-            frame[f"{axis}_reach"], values, near = reach(values), values[own], near & own
-        least = np.median(points.get("y_err", 0)) if axis == "y" else 0
-        frame[f"{axis}_frame"] = [values.mean(), max(values.std(), least)]
-    (x0, sx), (y0, sy) = frame["x_frame"], frame["y_frame"]
-    x, y = (points["x"][near] - x0) / sx, (points["y"][near] - y0) / sy
-    rough = noises.rough_line(x, y)
-    if "y_err" not in points:
-        rounding = noises.WORST_ROUNDING if robust else noises.AVERAGE_ROUNDING
+        values, errors = points[axis], points.get("y_err", 0) if axis == "y" else 0
+        near = (reach := Reach.of(values)).covers(values)
+        if not robust:
+            near |= np.abs(values - reach.middle) > _SIGNIFICANT * errors
+        elif not near.all():
+            frame[f"{axis}_reach"] = list(reach)
+            if len(fills := reach.fills(values, _FILL_RADII[axis])):
+                frame[f"{axis}_fills"] = fills
+        _inputs.require(axis, values, ~near | (abs(values) < _LARGEST), f"must be below {_LARGEST}")
+        frame[f"{axis}_frame"] = [values[near].mean(), max(values[near].std(), np.median(errors))]
+        used &= near
+    return frame, used
+
+
+def _noise(data: dict[str, Any], rows: np.ndarray, robust: bool) -> dict[str, Any]:
+    """The floor for points without errors, and a rough line if there is little noise."""
+    (x0, sx), (y0, sy), found = data["x_frame"], data["y_frame"], {}
+    x, y = (data["x"][rows] - x0) / sx, (data["y"][rows] - y0) / sy
+    rough = rough_line(x, y)
+    if (error := data.get("y_err")) is None:
+        rounding = WORST_ROUNDING if robust else AVERAGE_ROUNDING
         precision = _LAST_PLACES * np.finfo(float).eps * (1 + abs(x0) / sx + abs(y0) / sy)
-        frame["y_floor"] = sy * noises.floor(rough, x, y, rounding, precision)
-    noise = max(
-        rough.noise, np.median(points["y_err"] if "y_err" in points else frame["y_floor"]) / sy
-    )
-    if (
-        noise < _PRECISE
-        and len(x) >= _ENOUGH
-        and (robust or rough.residuals(x, y).max() < _PRECISE)
-    ):
-        frame["rough_line"] = [rough.intercept, rough.slope, noise]
-    return frame
+        error = found["y_floor"] = sy * floor(rough, x, y, rounding, precision)
+    noise = max(rough.noise, np.median(error) / sy)
+    spread = noise if robust else max(noise, rough.residuals(x, y).max())
+    if spread < _PRECISE and len(x) >= _ENOUGH:
+        found["rough_line"] = [rough.intercept, rough.slope, noise]
+    return found
 
 
 def line(
@@ -107,7 +117,8 @@ def line(
         raise ValueError(f"A line needs two different values of x, but every x is {x[0]}.")
     if y_err is None and np.all(y == y[0]):
         raise ValueError(f"Every y is {y[0]}, which leaves the scatter no scale. Give y_err.")
-    data = points | _frame(points, robust=noise != "normal")
+    frame, rows = _frame(points, robust := noise != "normal")
+    data = points | frame | _noise(points | frame, rows, robust)
     (x0, sx), (y0, sy) = data["x_frame"], data["y_frame"]
 
     defaults = _default_priors(noise, y0, sy)

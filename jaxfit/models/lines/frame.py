@@ -10,7 +10,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit._config import float_limits
 from jaxfit.bijectors import Angle, Values
+from jaxfit.models.lines.far import Reach
 
 EVERY_ANGLE = -math.pi / 2, math.pi / 2
 
@@ -20,7 +22,7 @@ def framed(data: Any, axis: str, values: Any = None) -> Array:
     standardised = ((data[axis] if values is None else values) - centre) / spread
     if f"{axis}_reach" not in data:
         return standardised
-    largest = jnp.finfo(float).max ** (1 / 6)  # No gradient overflows, even at a fill of 1e300.
+    largest = float_limits().max ** (1 / 6)  # No gradient overflows, even at a fill of 1e300.
     return jnp.clip(standardised, -largest, largest)
 
 
@@ -28,8 +30,13 @@ def is_far(data: Any, axis: str) -> Any:
     """Which points lie beyond a gap on this axis, as a fill value does."""
     if f"{axis}_reach" not in data:
         return False
-    low, high = data[f"{axis}_reach"]
-    return (data[axis] < low) | (data[axis] > high)
+    return ~Reach(*data[f"{axis}_reach"]).covers(data[axis])
+
+
+def is_fill(data: Any) -> Any:
+    """Which points share their far value with another."""
+    x, y = (f"{v}_fills" in data and jnp.isin(data[v], data[f"{v}_fills"]) for v in "xy")
+    return x | y
 
 
 def in_frame(p: Values, data: Any) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit._config import float_limits
 from jaxfit.bijectors import Values
 from jaxfit.models.lines.frame import coordinates, framed
 
@@ -23,7 +24,7 @@ def guess(key: Array, data: Any) -> Values:
         weight /= weight.sum()
         dx, dy = x - jnp.sum(weight * x), y - jnp.sum(weight * y)
         slope = jnp.sum(weight * dx * dy) / jnp.sum(weight * dx**2)
-        squares = (dy - slope * dx) ** 2 + jnp.finfo(float).eps ** 2
+        squares = (dy - slope * dx) ** 2 + float_limits().eps ** 2
         # Reweighting by a harmonic mean would collapse onto the pair, and by a mean onto them all.
         scale = jnp.mean((squares + scale**2) ** -0.25) ** -2 / 2
         intercept = jnp.sum(weight * (y - slope * x))

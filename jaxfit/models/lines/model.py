@@ -18,7 +18,7 @@ from jaxfit import _inputs, priors
 from jaxfit.bijectors import Compose, Supports, Values
 from jaxfit.densities import mixture, normal_mixture, student_t
 from jaxfit.model import Model
-from jaxfit.models.lines.frame import EVERY_ANGLE, coordinates, framed, in_frame, is_far
+from jaxfit.models.lines.frame import EVERY_ANGLE, coordinates, framed, in_frame, is_far, is_fill
 from jaxfit.models.lines.guess import guess
 from jaxfit.models.lines.slope import Slope
 from jaxfit.models.lines.zoom import zoom
@@ -112,8 +112,8 @@ def _mixture(p: Values, data: Any, y: Array) -> Array:
 def _stray(data: Any, y: Array) -> Array | None:
     """A density of y that is nearly uniform in its logarithm, for far points, if there are any.
 
-    Each far point follows it with probability 1/2. Otherwise one fill value would stretch the
-    background or the tails until they no longer fitted ordinary outliers.
+    A far point follows it with probability 1/2, and a repeated one for certain. Otherwise a fill
+    value would stretch the background or the tails until they no longer fitted ordinary outliers.
     """
     if not {"x_reach", "y_reach"} & data.keys():
         return None
@@ -127,6 +127,7 @@ def _log_likelihood(density: Any, p: Values, data: Any) -> Array:
     terms = density(p, data, y)
     if (stray := _stray(data, y)) is not None:
         terms = jnp.where(stray > -jnp.inf, mixture(0.5, terms, stray), terms)
+        terms = jnp.where(is_fill(data), stray, terms)
     return terms - jnp.log(data["y_frame"][1])
 
 
@@ -136,6 +137,7 @@ def _with_outlier_probability(p: Values, data: Any) -> Values:
     if (stray := _stray(data, y)) is not None:
         off = jnp.logaddexp(off, stray - jnp.log(p["q"]))
     log_odds = jax.scipy.special.logit(p["q"]) + off - _normal(y, on_line(p, data))
+    log_odds = jnp.where(is_fill(data), jnp.inf, log_odds)
     return _line(p, data) | {"p_outlier": jax.nn.sigmoid(log_odds)}
 
 
