@@ -24,6 +24,7 @@ bench: $(VENV)/.runtime
 	$(BIN)/python -m benchmarks.peers.startup
 	$(BIN)/python -m benchmarks.gradient_cost
 	$(BIN)/python -m benchmarks.auto
+	$(BIN)/python -m benchmarks.coordinates
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.command_line
 	$(BIN)/python -m benchmarks.calibration

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 import jaxfit
-from benchmarks.targets import counts, homes, logistic, mixture, overdispersed
+from benchmarks.targets import counts, gaussian_process, homes, logistic, mixture, overdispersed
 from jaxfit.cli.output import print_table
 
 _SCHOOLS, _SHORT = functools.partial(jaxfit.load, "eight_schools"), {"warmup": 200, "draws": 250}
@@ -29,6 +29,7 @@ CASES: dict[str, tuple[Callable[[], jaxfit.Posterior], dict[str, Any]]] = {
     **{f"regression_{n}": (functools.partial(homes, n, n // 100), _SHORT) for n in (10**4, 10**6)},
     **{f"own_counts_{n}": (functools.partial(overdispersed, n), {}) for n in (200, 5000)},
     **{f"own_logistic_{n}": (functools.partial(logistic, n), {}) for n in (500, 20_000)},
+    "own_process_500": (functools.partial(gaussian_process, 500), {}),
     "chains_256": (_SCHOOLS, {"chains": 256, "warmup": 200, "draws": 50}),
     "chains_4096": (_SCHOOLS, {"chains": 4096, "warmup": 200, "draws": 50}),
 }
@@ -55,7 +56,9 @@ def measure(name: str) -> list[str]:
         same = {key: fit.attrs[key] for key in ("chains", "warmup")}
         adapting = timed(lambda: jaxfit.adapt(post, progress=False, **same))[1]
     diagnosis, judging = timed(lambda: jaxfit.diagnose(fit))
-    comparing = timed(lambda: jaxfit.compare({name: fit}, refits=0))[1]
+    comparing = np.nan
+    if post.log_likelihood(np.zeros(post.dim)).size > 1:
+        comparing = timed(lambda: jaxfit.compare({name: fit}, refits=0))[1]
     times = 1e6 * alone, 1e6 * inside, compiling, seconds - compiling, adapting, judging, comparing
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     verdict = "ok" if diagnosis.ok else "FAILS"

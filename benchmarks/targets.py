@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.scipy.stats import nbinom, norm
+from jax.scipy.stats import multivariate_normal, nbinom, norm
 
 import jaxfit
 from jaxfit import Model, Positive, Real
@@ -141,6 +142,20 @@ def logistic(rows: int) -> jaxfit.Posterior:
     )
     y = rng.logistic(size=rows) < x @ rng.normal(0, 0.3, 20)
     return jaxfit.Posterior(model, {"x": x, "y": y.astype(float)})
+
+
+def gaussian_process(points: int) -> jaxfit.Posterior:
+    """A user's own model: a smooth curve, integrated out. Each gradient factors a matrix."""
+
+    def log_likelihood(p: Any, d: Any) -> jax.Array:
+        smooth = p["height"] ** 2 * jnp.exp(-(((d["t"][:, None] - d["t"]) / p["length"]) ** 2) / 2)
+        covariance = smooth + p["noise"] ** 2 * jnp.eye(points)
+        return multivariate_normal.logpdf(d["y"], jnp.zeros(points), covariance)
+
+    params = {name: Positive() for name in ("height", "length", "noise")}
+    model = Model(params, lambda p, d: -sum(p.values()), log_likelihood, observed=["y"])
+    t = np.linspace(0, 10, points)
+    return jaxfit.Posterior(model, {"t": t, "y": np.random.default_rng(11).normal(np.sin(t), 0.3)})
 
 
 def _built(problem: Callable[[], Problem]) -> Build:
