@@ -71,11 +71,14 @@ def find_posterior(fit: "DataTree", post: Posterior | None = None) -> Posterior 
     if post is None:
         sampled = SAMPLED.get(fit.attrs.get("posterior_id", ""))
         return sampled or (_rebuild(fit) if fit.attrs.get("bundled") else None)
-    recorded = recorded_data(fit)
+    # A bundled model's defaults may have changed since, and then the fit's own hold.
+    same_model = fit.attrs.get("bundled") and fit.attrs.get("model") == post.model.name
+    own, recorded = _rebuild(fit) if same_model else None, recorded_data(fit)
     for name, values in split_data(post.target.data)[0].items():
-        if not np.array_equal(values, recorded.get(name, values)):
+        matters = own is None or name in [*post.model.dims, *(post.model.observed or ())]
+        if matters and not np.array_equal(values, recorded.get(name, values)):
             raise ValueError(f"The fit is not of this posterior: their {name!r} differ.")
-    return post
+    return own or post
 
 
 def posterior_of(fit: "DataTree", post: Posterior | None = None) -> Posterior:

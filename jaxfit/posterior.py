@@ -22,6 +22,10 @@ from jaxfit.target import Target
 _unconstrain = jax.jit(Target.unconstrain)
 
 
+def _outputs(target: Target, x: Array) -> Values:
+    return target.constrain(x) | {"obs": target.log_likelihood(x)}
+
+
 class Learned(NamedTuple):
     """What warm-up learned about each element of a group."""
 
@@ -88,13 +92,21 @@ class Posterior:
 
     def _misfit_labels(self) -> dict[str, int]:
         """The size of each axis that has another number of labels."""
-        arrays = self._data if isinstance(self._data, dict) else {}
-        shapes = {name: getattr(x, "shape", ()) for name, x in (arrays | self.supports).items()}
+        values = (self._data if isinstance(self._data, dict) else {}) | self.supports
+        if self.coords.keys() - self._sizes(values).keys():
+            values |= jax.eval_shape(_outputs, self.target, np.zeros(self.dim))
+        sizes = self._sizes(values)
+        return {
+            d: sizes[d] for d, axis in self.coords.items() if sizes.get(d, len(axis)) != len(axis)
+        }
+
+    def _sizes(self, values: Mapping[str, Any]) -> dict[str, int]:
+        """Those of the named axes of some arrays. The later arrays win."""
         return {
             dim: size
-            for name, shape in shapes.items()
-            for dim, size in zip(self.model.dims.get(name, ()), shape, strict=False)
-            if dim in self.coords and len(self.coords[dim]) != size
+            for name, value in values.items()
+            if len(dims := self.model.dims.get(name, ())) == len(getattr(value, "shape", ()))
+            for dim, size in zip(dims, getattr(value, "shape", ()), strict=True)
         }
 
     def __repr__(self) -> str:
@@ -153,12 +165,9 @@ class Posterior:
 
         Fitted coordinates are not carried over. An axis keeps its labels if it keeps its length.
         """
-        known = self._data if isinstance(self._data, dict) else {}
-        given = (
-            {key: self._given[key] for key in self._given}
-            if _inputs.is_table(self._given)
-            else known
-        )
+        given = known = self._data if isinstance(self._data, dict) else {}
+        if _inputs.is_table(self._given):
+            given = dict(self._given.items())
         for name in data:
             _inputs.choice("data key", name, given | known)
         post = Posterior(self.model, given | data, self._requested)

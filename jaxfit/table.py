@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _MOST_BYTES = 500_000_000
 _MOST_TITLE_ROWS = 100
 _NUMBER = r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?"
-# A line whose first cell starts with #, unless that is a spreadsheet's error value or a quoted name.
+# A line whose first cell starts with #, unless that is a spreadsheet's error or a quoted name.
 _COMMENT = r"(?m)^[ ,;\t]*(\"(?=# ))?#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?).*"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 

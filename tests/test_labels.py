@@ -106,3 +106,15 @@ def test_a_users_model_keeps_its_labels_and_never_answers_for_a_neighbour(tmp_pa
         jaxfit.predict(fit, site=[9])
     with pytest.raises(ValueError, match="lost its labels"):
         jaxfit.predict(quietly(post.with_data(y=[1.0, 2]), draws=20), site=[1])
+
+
+def test_labels_of_a_derived_value_go_when_its_length_changes():
+    model = jaxfit.Model(
+        {"a": jaxfit.Real()},
+        lambda p, data: norm.logpdf(p["a"]),
+        derived=lambda p, data: {"curve": p["a"] * data["grid"]},
+        dims={"curve": ["place"]},
+    )
+    post = jaxfit.Posterior(model, {"grid": [1.0, 2]}, coords={"place": ["near", "far"]})
+    assert list(post.with_data(grid=[3.0, 4]).coords["place"]) == ["near", "far"]
+    assert quietly(post.with_data(grid=[1.0, 2, 3]), draws=20)["posterior"].sizes["place"] == 3

@@ -83,7 +83,7 @@ def test_crossing_lines_get_half_each_and_are_said_to(form):
     post = load("line_student_t", form).with_data(x=np.r_[X, X], y=np.r_[X, -X], y_err=0.1)
     with pytest.warns(jaxfit.SamplingNote, match="2 modes"):
         fit = jaxfit.sample(post, init={"theta": 0.78})
-    assert (draws(fit, "beta") > 0).mean() == pytest.approx(0.5, abs=0.03)
+    assert_mean(draws(fit, "beta") > 0, 0.5)
     assert jaxfit.diagnose(fit).ok
     plain = quietly(post, init={"theta": 0.78, "alpha_p": 0.0, "nu": 0.5}, max_modes=0)
     assert "mode" not in plain["sample_stats"]

@@ -28,6 +28,11 @@ def in_a_scan(a, i):
     return jax.lax.scan(lambda _, k: (None, a[k]), None, i)[1]
 
 
+@jax.jit
+def dynamic_level(a, i):
+    return a[i]
+
+
 def in_a_loop(a, i):
     return jax.lax.fori_loop(0, 6, lambda t, out: out.at[t].set(a[i[t]]), jnp.zeros(6))
 
@@ -39,6 +44,7 @@ LOOK_UPS = {
     "one_hot": lambda a, i: jax.nn.one_hot(i, 3) @ a,
     "vmap": lambda a, i: jax.vmap(lambda k: a[k])(i),
     "jit": jax.jit(lambda a, i: a[i]),
+    "named like a primitive": lambda a, i: dynamic_level(a, i),
     "scan": in_a_scan,
     "loop": in_a_loop,
     "cond": lambda a, i: jax.lax.cond(a[0] < 99, lambda: a[i], lambda: jnp.zeros(6)),

@@ -160,16 +160,16 @@ def test_tree_depth_and_target_acceptance_are_obeyed():
     with pytest.warns(jaxfit.SamplingWarning, match="maximum tree depth"):
         shallow = jaxfit.sample(post, max_depth=2)
     assert shallow["sample_stats"]["n_steps"].max() == 3
-    careful = passing(post, target_accept=0.98)
-    assert careful["sample_stats"]["acceptance_rate"].mean() > 0.97
+    careful = [quietly(post, target_accept=0.98, seed=seed) for seed in range(8)]
+    assert np.mean([fit["sample_stats"]["acceptance_rate"] for fit in careful]) > 0.97
 
 
 def test_chains_start_apart_or_where_asked():
-    def first(init):
+    def first(init, chains=4):
         flat = density(lambda p: -(p["x"] ** 2) / 2e4, x=jaxfit.Real())
-        return draws(quietly(flat, warmup=0, draws=1, init=init, max_depth=1), "x")[:, 0]
+        return draws(quietly(flat, chains, warmup=0, draws=1, init=init, max_depth=1), "x")[:, 0]
 
-    assert np.ptp(first(None)) > 1
+    assert np.ptp(first(None, 32)) > 2
     for init in ({"x": [0, 10, 20, 30]}, [[0], [10], [20], [30]]):
         np.testing.assert_allclose(first(init), [0, 10, 20, 30], atol=0.5)
 

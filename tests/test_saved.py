@@ -35,6 +35,8 @@ def test_fits_made_under_other_default_priors_predict_and_compare_as_they_were()
     line, regression = (fit["posterior"] for fit in fits.values())
     new = jaxfit.predict(fits["line"], x=[20.0])["line"][..., 0]
     np.testing.assert_allclose(new, line["alpha"] + 20 * line["beta"])
+    today = jaxfit.models.line(np.arange(12), fits["line"]["observed_data"]["y"].values)
+    assert jaxfit.predict(fits["line"], today).equals(jaxfit.predict(fits["line"]))
     means = {"x2": np.mean(np.arange(12) ** 2), "x": 5.5}
     new = jaxfit.predict(fits["regression"], group=["2020-01-02"], covariate=means)["mean"]
     np.testing.assert_allclose(new[..., 0], regression["alpha"][..., 1])

@@ -45,31 +45,28 @@ class _Use(NamedTuple):
 Visitor = Callable[[_Use, Array, Array], Array]
 
 
+def _is_one_hot(eqn: Any) -> bool:
+    return eqn.primitive.name == "jit" and eqn.params["name"] == "_one_hot" and len(eqn.invars) == 1
+
+
 def _indexes(eqn: Any) -> bool:
-    name = eqn.params["name"] if eqn.primitive.name == "jit" else eqn.primitive.name
-    return name.startswith(("gather", "scatter", "dynamic_", "_one_hot"))
+    return eqn.primitive.name.startswith(("gather", "scatter", "dynamic_")) or _is_one_hot(eqn)
 
 
 def _limits(eqn: Any) -> list[int]:
-    """For a gather or a scatter that leaves it to chance, how many values each index may take."""
+    """How many values each index of a gather or a scatter may take. Empty if it chose a `mode`."""
     params, operand = eqn.params, eqn.invars[0].aval
-    axes = params["dimension_numbers"]
-    if eqn.primitive.name == "gather":
-        filled = params["mode"] == GatherScatterMode.FILL_OR_DROP and _is_chosen(
-            params["fill_value"]
-        )
-        # `vmap` also makes clipping gathers, of scalar indices. Those collapse no axis.
-        clipped = params["mode"] == GatherScatterMode.CLIP and axes.collapsed_slice_dims
-        widths = params["slice_sizes"]
-        return (
-            []
-            if filled or clipped
-            else [operand.shape[axis] - widths[axis] + 1 for axis in axes.start_index_map]
-        )
-    # JAX's own `nonzero` counts in integers, and means to drop an index.
-    if params["mode"] == GatherScatterMode.CLIP or not jnp.issubdtype(operand.dtype, jnp.floating):
+    axes, mode = params["dimension_numbers"], params["mode"]
+    if eqn.primitive.name != "gather":
+        # JAX's own `nonzero` counts in integers, and means to drop an index.
+        if mode == GatherScatterMode.CLIP or not jnp.issubdtype(operand.dtype, jnp.floating):
+            return []
+        return [operand.shape[axis] for axis in axes.scatter_dims_to_operand_dims]
+    # `vmap` also makes clipping gathers, of scalar indices. Those collapse no axis.
+    clips = mode == GatherScatterMode.CLIP and axes.collapsed_slice_dims
+    if clips or (mode == GatherScatterMode.FILL_OR_DROP and _is_chosen(params["fill_value"])):
         return []
-    return [operand.shape[axis] for axis in axes.scatter_dims_to_operand_dims]
+    return [operand.shape[axis] - params["slice_sizes"][axis] + 1 for axis in axes.start_index_map]
 
 
 def _is_chosen(fill_value: Any) -> bool:
@@ -108,7 +105,7 @@ class _Rewriter:
         def rule(eqn: Any, args: list[Any]) -> list[Any]:
             sources = frozenset[str]().union(*map(names_of, args))
             values = self._operands(eqn, args, _wrapped_size(eqn, made_by, scope))
-            if eqn.primitive.name in _BODIES and not _indexes(eqn):
+            if eqn.primitive.name in _BODIES and not _is_one_hot(eqn):
                 eqn, each = self._enter(eqn, args)
             else:
                 each = [sources] * len(eqn.outvars)
@@ -130,7 +127,7 @@ class _Rewriter:
         if wrapped and (sources := names_of(args[wrapped[0]])):
             # Code may count from the end. In data, a negative index is the code of a missing value.
             values[1:] = [self._visit(values[wrapped[0]], sources, wrapped[1], too_large=False)] * 2
-        elif name == "jit" and _indexes(eqn) and len(args) == 1:
+        elif _is_one_hot(eqn):
             before, after = (list(var.aval.shape) for var in (*eqn.invars, *eqn.outvars))
             size = next(n for n, m in zip(after, [*before, None], strict=True) if n != m)
             values[0] = self._visit(values[0], names_of(args[0]), size)
@@ -225,10 +222,11 @@ def _explain(name: str, use: _Use, index: Any, outside: Any, arrays: dict[str, A
             row = np.unravel_index(spot, values.shape)[0]
             where = f"{source}, which is {values.flat[spot]} in row {row} (counting from 0)"
             candidates.append((values.flat[spot] != index[place], where))
-    origin = min(candidates)[1] if candidates else " and ".join(sorted(use.sources))
+    if use.sources:
+        fault += f" It comes from {min(candidates)[1] if candidates else sorted(use.sources)}."
     return (
-        f"{fault}{f' It comes from {origin}.' * bool(origin)} Indices must run from 0 to "
-        f"{use.size - 1}. Drop or mask the rows of a missing category, such as pandas' code -1."
+        f"{fault} Indices must run from 0 to {use.size - 1}. Drop or mask the rows of a missing "
+        "category, such as pandas' code -1."
     )
 
 

@@ -1,12 +1,15 @@
 """The posterior that each function in `jaxfit.models` returns."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxfit import _inputs
 from jaxfit.model import Model
 from jaxfit.posterior import Parametrization, Posterior
+
+# With less noise than this share of the spread, coordinates are measured from a plain estimate.
+PRECISE = 1e-4
 
 
 class Following(Posterior):
@@ -26,11 +29,11 @@ class Following(Posterior):
         *,
         coords: Mapping[str, Any] | None = None,
         remake: Callable[..., Posterior],
-        keys: str,
+        keys: Sequence[str],
         priors: Mapping[str, Any] | None,
     ) -> None:
         super().__init__(model, data, parametrization, coords=coords)
-        self._remake, self._keys, self._priors = remake, keys.split(), copy.deepcopy(priors)
+        self._remake, self._keys, self._priors = remake, keys, copy.deepcopy(priors)
 
     def with_data(self, **data: Any) -> Posterior:
         """What the same call would have returned for this data."""

@@ -1,5 +1,6 @@
 """One level of partial pooling: groups alpha_i ~ Normal(mu, sigma), with one row for each."""
 
+import copy
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -13,14 +14,13 @@ from jaxfit import _inputs
 from jaxfit.bijectors import Compose, NonCentered, Supports, Values
 from jaxfit.densities import binomial_logit
 from jaxfit.model import Model
-from jaxfit.models.following import Following
+from jaxfit.models.following import PRECISE, Following
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.priors import POSITIVE, REAL, log_prior, read
 from jaxfit.supports import Real
 
 RANGES = {"sigma": POSITIVE, "sigma_y": POSITIVE}
 FORMS = {"centered": Compose(), "noncentered": NonCentered("alpha", loc="mu", scale="sigma")}
-PRECISE = 1e-4  # With less noise than this share of the spread, chains start at the estimates.
 _USELESS, _SIGNIFICANT = 100, 3  # In spreads, and in standard errors.
 
 
@@ -112,32 +112,25 @@ def _coords(labels: Any, column: Any) -> dict[str, Any]:
     return {} if labels is None else {"group": _inputs.labels("labels", labels).copy()}
 
 
-def _remake(build: Any, old: dict[str, Any], coords: dict[str, Any], **new: Any) -> Posterior:
+def _remake(build: Any, old: dict[str, Any], kept: Any, **new: Any) -> Posterior:
     """The groups keep their labels, unless the new data has its own or another number of rows."""
-    given, first = old | new, next(iter(old))
-    if "group" in coords and not _coords(given.get("labels"), given[first]):
-        given["labels"] = (
-            coords["group"] if np.shape(given[first]) == coords["group"].shape else None
-        )
+    given = old | new
+    first, second = (given[key] for key in old)
+    same_length = kept is not None and max(np.size(first), np.size(second)) == len(kept)
+    if same_length and not _coords(given.get("labels"), first):
+        given["labels"] = kept
     return build(**given)
 
 
-def _posterior(
-    model: Model,
-    build: Any,
-    given: dict[str, Any],
-    defaults: dict[str, Any],
-    labels: Any,
-    priors: Mapping[str, Any] | None,
-    parametrization: Parametrization,
-    **frames: Any,
+def _following(
+    model: Model, build: Any, data: dict[str, Any], labels: Any, **options: Any
 ) -> Posterior:
-    data = given | {"priors": read(defaults, priors, RANGES)} | frames
-    coords = _coords(labels, next(iter(given.values())))
-    remake = functools.partial(_remake, build, {k: np.array(v) for k, v in given.items()}, coords)
-    keys = " ".join([*given, "labels"])
+    """The posterior of `data`, for which `build` made the default priors."""
+    columns = {key: data[key] for key in data if key in model.dims}
+    coords = _coords(labels, next(iter(columns.values())))
+    remake = functools.partial(_remake, build, copy.deepcopy(columns), coords.get("group"))
     return Following(
-        model, data, parametrization, coords=coords, remake=remake, keys=keys, priors=priors
+        model, data, coords=coords, remake=remake, keys=[*columns, "labels"], **options
     )
 
 
@@ -158,12 +151,18 @@ def hierarchical_binomial(
         labels: A distinct name for each group, for the result's `group` axis.
         priors: For `mu` or `sigma`, such as `{"sigma": ("half_cauchy", 1)}`.
     """
-    given = {"successes": successes, "trials": trials}
-    hits, total = (counts.sum() for counts in _validate_counts(given).values())
+    data = {"successes": successes, "trials": trials}
+    hits, total = (counts.sum() for counts in _validate_counts(data).values())
     pooled = np.log((hits + 0.5) / (total - hits + 0.5))
     defaults = {"mu": ("normal", 0, max(3, abs(pooled) / 2)), "sigma": ("half_normal", 3)}
-    return _posterior(
-        BINOMIAL, hierarchical_binomial, given, defaults, labels, priors, parametrization
+    data["priors"] = read(defaults, priors, RANGES)
+    return _following(
+        BINOMIAL,
+        hierarchical_binomial,
+        data,
+        labels,
+        priors=priors,
+        parametrization=parametrization,
     )
 
 
@@ -188,13 +187,13 @@ def hierarchical_normal(
     By default mu ~ Normal(m, 5 s) and sigma ~ HalfNormal(2 s), where m is the effects' median and
     s^2 is their variance plus the median se squared. The options are `hierarchical_binomial`'s.
     """
-    given = {"effect": effect, "se": se}
-    rows = _effects(**given)
+    data = {"effect": effect, "se": se}
+    rows = _effects(**data)
     centre, spread = _centre_and_spread(**rows)
     defaults = {"mu": ("normal", centre, 5 * spread), "sigma": ("half_normal", 2 * spread)}
-    frames: dict[str, Any] = {"frame": [centre, spread]}
+    data |= {"frame": [centre, spread], "priors": read(defaults, priors, RANGES)}
     if np.median(rows["se"]) < PRECISE * spread:
-        frames["alpha_frame"] = [rows["effect"], np.minimum(rows["se"], spread)]
-    return _posterior(
-        NORMAL, hierarchical_normal, given, defaults, labels, priors, parametrization, **frames
+        data["alpha_frame"] = [rows["effect"], np.minimum(rows["se"], spread)]
+    return _following(
+        NORMAL, hierarchical_normal, data, labels, priors=priors, parametrization=parametrization
     )

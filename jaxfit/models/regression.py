@@ -13,8 +13,8 @@ from jax.scipy.stats import norm
 from jaxfit import _inputs, _labels
 from jaxfit.bijectors import Supports, Values
 from jaxfit.model import Model
-from jaxfit.models.following import Following
-from jaxfit.models.hierarchical import FORMS, PRECISE, RANGES, new_groups, pooled_prior, population
+from jaxfit.models.following import PRECISE, Following
+from jaxfit.models.hierarchical import FORMS, RANGES, new_groups, pooled_prior, population
 from jaxfit.models.least_squares import estimate, own_spreads
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.priors import POSITIVE, REAL, read
@@ -60,7 +60,6 @@ def _total(p: Values, data: Any, weights: Array) -> Array:
         axes, duals = data["rotation"]
         within, turned = within @ axes, residual @ duals
     scatter = within.T @ (weights[:, None] * within)
-
     squares = turned @ scatter @ turned + counts @ (means @ residual - p["alpha"]) ** 2
     return counts.sum() * norm.logpdf(0, 0, p["sigma_y"]) - squares / (2 * p["sigma_y"] ** 2)
 
@@ -161,7 +160,7 @@ def varying_intercepts(
     frames, defaults = _defaults(y, data.get("x", np.zeros((len(y), 0))), index)
     data |= frames | {"priors": read(defaults, priors, RANGES)}
     remake = functools.partial(_remake, y, labels, index, dict(zip(named, x, strict=True)))
-    keys = "y group covariates group_index x"
+    keys = "y", "group", "covariates", "group_index", "x"
     return Following(
         VARYING_INTERCEPTS,
         data,

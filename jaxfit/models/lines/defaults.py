@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxfit import _inputs
-from jaxfit.models.following import Following
+from jaxfit.models.following import PRECISE, Following
 from jaxfit.models.lines.far import Reach
 from jaxfit.models.lines.model import MODELS, RANGES, validate
 from jaxfit.models.lines.noise import AVERAGE_ROUNDING, WORST_ROUNDING, floor, rough_line
@@ -19,10 +19,7 @@ _SIGNIFICANT = 10  # Errors.
 _LARGEST = 1e150  # Its square is still a number.
 _FILL_RADII = {"x": 10, "y": 1}  # Only x is repeated by design, as the highest of a few doses is.
 _LAST_PLACES = 16  # How many units in the last place floating point may add to a residual.
-_PRECISE, _ENOUGH = (
-    1e-4,
-    5,
-)  # With less noise in the frame, and this many points, sampling zooms in.
+_ENOUGH = 5  # Points, from which a rough line can be trusted.
 
 
 def _default_priors(noise: str, centre: float, spread: float) -> dict[str, Any]:
@@ -74,7 +71,7 @@ def _noise(data: dict[str, Any], rows: np.ndarray, robust: bool) -> dict[str, An
         error = found["y_floor"] = sy * floor(rough, x, y, rounding, precision)
     noise = max(rough.noise, np.median(error) / sy)
     spread = noise if robust else max(noise, rough.residuals(x, y).max())
-    if spread < _PRECISE and len(x) >= _ENOUGH:
+    if spread < PRECISE and len(x) >= _ENOUGH:
         found["rough_line"] = [rough.intercept, rough.slope, noise]
     return found
 
@@ -133,5 +130,5 @@ def line(
     # An error that was given once for all points serves any number of them.
     given = {k: v[0] if np.ndim(errors.get(k, v)) == 0 else v for k, v in points.items()}
     remake = functools.partial(line, **given, noise=noise, scatter=scatter)
-    keys = "x y y_err x_err rho"
+    keys = "x", "y", *errors
     return Following(MODELS[noise], data, parametrization, remake=remake, keys=keys, priors=priors)
