@@ -46,18 +46,23 @@ def quietly(post, *args, **options):
         return jaxfit.sample(post, *args, **options)
 
 
-def passing(post, *args, seed=0, **options):
-    """A run that passes its verdict. A sound one fails by chance, so it gets three seeds."""
+def best_of_three(post, *args, seed=0, **options):
+    """A sound run fails its verdict by chance now and then, so it gets up to three seeds."""
     for attempt in range(3):
-        fit = quietly(post, *args, seed=seed + 1000 * attempt, **options)
-        if (diagnosis := screen(fit)).ok:
-            return fit
-    raise AssertionError(diagnosis)
+        if screen(fit := quietly(post, *args, seed=seed + 1000 * attempt, **options)).ok:
+            break
+    return fit
+
+
+def passing(post, *args, **options):
+    diagnosis = screen(fit := best_of_three(post, *args, **options))
+    assert diagnosis.ok, diagnosis
+    return fit
 
 
 @functools.cache
 def long_fit(name, form="auto"):
-    return quietly(load(name, form), warmup=2000, draws=10_000)
+    return best_of_three(load(name, form), warmup=2000, draws=10_000)
 
 
 def draws(fit, name):

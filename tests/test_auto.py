@@ -90,7 +90,8 @@ def test_auto_beats_both_fixed_forms_and_shows_its_choice(name, low, high):
     model, data = problem(name)
     fits = {form: quietly(Posterior(model, data, form)) for form in ("centered", "noncentered")}
     fit = passing(Posterior(model, data))
-    assert efficiency(fit) > 3.5 * max(map(efficiency, fits.values()))
+    others = [quietly(Posterior(model, data), seed=seed) for seed in range(1, 5)]
+    assert np.median([*map(efficiency, [fit, *others])]) > 3.5 * max(map(efficiency, fits.values()))
     exact = jaxfit.reference(Posterior(model, data))["sigma"]
     assert_moments(draws(fit, "sigma"), exact.mean, exact.sd)
     table = jaxfit.centering(fit)

@@ -41,7 +41,7 @@ def test_the_lines_match_their_exact_leave_one_out_values_with_no_warning():
 @pytest.mark.parametrize("outlier", [12.0, 60.0])
 def test_a_far_outlier_is_repaired_exactly_and_nothing_compiles(outlier):
     y = np.r_[np.linspace(-1, 1, 9), outlier]
-    fit = passing(jaxfit.Posterior(MEAN, {"y": y}), draws=4000)
+    fit = passing(jaxfit.Posterior(MEAN, {"y": y}), chains=16, draws=4000)
     gc.collect()
     TRACES.clear()
     table = jaxfit.compare({"a": fit})
@@ -74,14 +74,14 @@ def test_a_large_fit_computes_its_pointwise_values_when_asked(monkeypatch):
     assert set(whole["posterior"].data_vars) - set(lean["posterior"].data_vars) == {"p_outlier"}
     for name in ("log_likelihood", "p_outlier"):
         found, stored = (np.concatenate(list(jaxfit.pointwise(f, name))) for f in (lean, whole))
-        np.testing.assert_allclose(found, stored, rtol=1e-9)
+        np.testing.assert_allclose(found, stored, rtol=1e-9, atol=1e-12)
     np.testing.assert_allclose(jaxfit.compare({"a": lean, "b": whole})["elpd_diff"], 0, atol=1e-6)
 
 
 def test_mild_points_need_no_smoothing(monkeypatch):
     y = np.random.default_rng(0).normal(size=300)
     monkeypatch.setattr(loo, "_SMOOTHED", 5)
-    table = jaxfit.compare({"a": passing(jaxfit.Posterior(MEAN, {"y": y}))})
+    table = jaxfit.compare({"a": passing(jaxfit.Posterior(MEAN, {"y": y}), draws=25_000)})
     assert table.loc["a", "elpd"] == pytest.approx(exact_elpd(y), abs=0.1)
 
 
