@@ -70,6 +70,15 @@ def interpret(
     return read(jaxpr.outvars)
 
 
+def call_with(
+    rule: Rule, fn: Callable[..., Any], args: tuple[Any, ...], enters: Callable[[JaxprEqn], bool]
+) -> Any:
+    """`fn(*args)`, traced and then interpreted."""
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+    out = interpret(closed, jax.tree.leaves(args), rule, enters)
+    return jax.tree.unflatten(jax.tree.structure(shapes), out)
+
+
 def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
     """`fn`, with whatever does not depend on its argument computed once, now.
 
@@ -113,9 +122,7 @@ def with_stand_ins(fn: Callable[..., Any], *args: Any) -> Any:
     def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
         return [own(*map(jnp.asarray, args))] if (own := _stand_in(eqn)) else bind(eqn, args)
 
-    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-    out = interpret(closed, jax.tree.leaves(args), rule, lambda e: _is_jit(e) and not _stand_in(e))
-    return jax.tree.unflatten(jax.tree.structure(shapes), out)
+    return call_with(rule, fn, args, lambda eqn: _is_jit(eqn) and not _stand_in(eqn))
 
 
 class Tagged:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr
 
-from jaxfit._jaxpr import bind, bodies, equations, interpret
+from jaxfit._jaxpr import bind, bodies, call_with, equations, interpret
 from jaxfit._xla import OLD_JAX
 
 FACTORISATIONS = {
@@ -44,7 +44,7 @@ def _rewrite(param: Any) -> Any:
         return getattr(param, "_make", type(param))(map(_rewrite, param))
     if not (isinstance(param, ClosedJaxpr) and _is_affected(param)):
         return param
-    return jax.make_jaxpr(lambda *args: _evaluate(param, args))(*param.in_avals)
+    return jax.make_jaxpr(lambda *args: interpret(param, args, _rule, _never))(*param.in_avals)
 
 
 def _rule(eqn: Any, args: list[Any]) -> list[Any]:
@@ -57,18 +57,12 @@ def _rule(eqn: Any, args: list[Any]) -> list[Any]:
     return bind(eqn.replace(params=eqn.params | inner), args)
 
 
-def _evaluate(program: Any, args: Any) -> list[Any]:
-    return interpret(program, args, _rule, lambda eqn: False)
+def _never(eqn: Any) -> bool:
+    return False
 
 
 def in_small_batches(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, with a loop over small batches in place of each large one."""
     if not OLD_JAX or jax.default_backend() != "cpu":
         return fn
-
-    def split(*args: Any) -> Any:
-        program, result = jax.make_jaxpr(fn, return_shape=True)(*args)
-        out = _evaluate(program, jax.tree.leaves(args))
-        return jax.tree.unflatten(jax.tree.structure(result), out)
-
-    return split
+    return lambda *args: call_with(_rule, fn, args, _never)

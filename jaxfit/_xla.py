@@ -14,6 +14,9 @@ OLD_JAX = jax.__version_info__ < (0, 11)
 _MAX_WIDTH = 2000  # Beyond it, dispatch costs little beside the arithmetic.
 _NEEDS_RUNTIME = re.compile("custom_call|sort|top_k|fft|convolution|cholesky|triangular_solve")
 
+# For programs that run a few times.
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+
 
 def compiler_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu":

@@ -56,7 +56,7 @@ def predict(
     new = {name: _by_position(fit, post, name, value) for name, value in new.items()}
 
     def one(row: tuple[jax.Array, jax.Array]) -> Any:
-        return simulate(target.split(row[0]), target.data, rng.user_key(row[1]), **new)
+        return simulate(target.split(row[0]), target.data, rng.threefry_key(row[1]), **new)
 
     rows = flat.reshape(-1, target.dim)
     keys = np.random.default_rng(rng.entropy(seed)).integers(2**32, size=(len(rows), 2), dtype="u4")

@@ -18,6 +18,7 @@ from jax import Array
 from jaxfit._compiled import per_signature
 from jaxfit._jaxpr import dependencies, drop_terms
 from jaxfit._pytree import Box, Pytree
+from jaxfit._xla import QUICK_COMPILE
 from jaxfit.bijectors import Constrain, NonCentered, Values, evaluate
 from jaxfit.supports import Real
 from jaxfit.target import Target
@@ -128,7 +129,7 @@ class _Probe(NamedTuple):
     height: Any  # The sum of the terms that involve the group, at `loc`.
 
 
-@functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+@functools.partial(jax.jit, compiler_options=QUICK_COMPILE)
 def _probe(group: _Found, values: Values, box: Box, pivot: Array) -> _Probe:
     data = box.content
     precision, information = group.expand(values, data, pivot)

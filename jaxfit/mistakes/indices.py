@@ -21,7 +21,8 @@ from jaxfit._compiled import per_signature
 from jaxfit._config import float_limits
 from jaxfit._jaxpr import Tagged, bind, equations, interpret, names_of, untag
 from jaxfit._pytree import Box
-from jaxfit.mistakes.programs import QUICK_COMPILE, example, inputs, trace
+from jaxfit._xla import QUICK_COMPILE
+from jaxfit.mistakes.programs import example, inputs, trace
 from jaxfit.target import Target
 
 Function = Callable[[Any, Any], Any]  # Of the parameters and the data.

@@ -9,9 +9,6 @@ import numpy as np
 from jaxfit._pytree import Box
 from jaxfit.target import Target
 
-# For programs that run a few times.
-QUICK_COMPILE = {"xla_backend_optimization_level": 0}
-
 
 def inputs(params: Any, data: Any) -> dict[str, Any]:
     """The arrays by name, such as "data['y']", in the order that a traced function takes them."""

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit._config import float_limits
-from jaxfit.mistakes.programs import QUICK_COMPILE
+from jaxfit._xla import QUICK_COMPILE
 from jaxfit.target import Target
 
 _HARMLESS = 1e-3  # In log-density.

@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxfit._compiled import pack, resident, submit
 from jaxfit._jaxpr import hoist
+from jaxfit.sampling import rng
 from jaxfit.sampling.chains import Chains
 from jaxfit.sampling.kernel import Kernel
 from jaxfit.sampling.metric import Metric
@@ -39,7 +40,7 @@ def _adaptation(iterations: int, max_depth: int) -> Callable[..., Any]:
             max_leapfrog_steps=2**max_depth - 1,
             adaptation_info_fn=get_filter_adapt_info_fn(info_keys={"num_integration_steps"}),
         )
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        key = rng.threefry_key(seed)
         optimiser = optax.adam(0.1, b1=0, b2=0.95)
         (states, tuning), info = adaptation.run(
             key, jax.vmap(metric.whiten)(x), 0.3, optimiser, iterations

@@ -50,11 +50,11 @@ _SPLITMIX = jax.extend.random.define_prng_impl(
 def key(words: Array) -> Array:
     """The key made of two 32-bit words. SplitMix64 needs JAX's 64-bit mode."""
     if not jax.config.jax_enable_x64:
-        return user_key(words)
+        return threefry_key(words)
     return jax.random.wrap_key_data(words, impl=_SPLITMIX)
 
 
-def user_key(words: Array) -> Array:
+def threefry_key(words: Array) -> Array:
     """JAX's own kind of key, which every function in `jax.random` takes."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 

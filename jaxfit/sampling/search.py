@@ -30,7 +30,7 @@ Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def _guess(target: Target, row: Array) -> Array:
     """The guess that `row` seeds. A coordinate that falls outside its support becomes 0."""
     assert target.model.guess is not None
-    key = keys.user_key(jnp.resize(row, (2,)).astype(jnp.uint32))
+    key = keys.threefry_key(jnp.resize(row, (2,)).astype(jnp.uint32))
     guess = target.model.guess(key, target.data)
     params = {name: jnp.asarray(guess[name], float) for name in jax.eval_shape(target.params, row)}
     return jnp.nan_to_num(target.unconstrain(params), posinf=0, neginf=0)
