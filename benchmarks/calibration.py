@@ -17,8 +17,8 @@ from scipy import special, stats
 
 import jaxfit
 from jaxfit import models
+from jaxfit._engine.progress import steps
 from jaxfit.cli.output import print_table
-from jaxfit.sampling.progress import steps
 
 Rng = np.random.Generator
 X, ERRORS, GROUP = np.linspace(3, 9, 24), np.linspace(0.3, 1, 24), np.arange(24) % 8

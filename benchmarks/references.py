@@ -14,7 +14,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 import jaxfit
-from jaxfit.exact import stored
+from jaxfit.references import stored
 
 FORMS = {
     "radon": "noncentered",

@@ -3,25 +3,26 @@
 Importing this package turns on JAX's 64-bit mode and adds one option to `XLA_FLAGS`.
 """
 
-from jaxfit._config import enable_cache
+from jaxfit._engine.config import enable_cache
 
 # isort: split
 from jaxfit import bench, densities, models, plots, studies
 from jaxfit._version import __version__
+from jaxfit.analysis.centering import centering
+from jaxfit.analysis.comparison import compare
+from jaxfit.analysis.pointwise import pointwise
+from jaxfit.analysis.predict import predict
+from jaxfit.analysis.summary import summary
 from jaxfit.auto.build import Auto
-from jaxfit.bijectors import Angle, Bijector, Compose, NonCentered
 from jaxfit.catalogue import catalog, load
 from jaxfit.checks import check
-from jaxfit.comparison import compare
+from jaxfit.core.bijectors import Angle, Bijector, Compose, NonCentered
+from jaxfit.core.model import Model
+from jaxfit.core.supports import Interval, Positive, Real
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, diagnose
-from jaxfit.exact import reference
-from jaxfit.learned import centering
-from jaxfit.model import Model
-from jaxfit.origin import pointwise
 from jaxfit.posterior import Posterior
-from jaxfit.predictive import predict, summary
+from jaxfit.references import reference
 from jaxfit.sampling.api import adapt, sample
-from jaxfit.supports import Interval, Positive, Real
 
 __all__ = [
     "Angle",

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit import _inputs
-from jaxfit._snapshot import Trace, snapshot
-from jaxfit._store import is_foreign
+from jaxfit._engine import inputs
+from jaxfit._engine.store import is_foreign
 from jaxfit.auto.build import Auto, automatic, partially_centered
-from jaxfit.bijectors import Bijector, Compose
+from jaxfit.core.bijectors import Bijector, Compose
+from jaxfit.core.model import Model
+from jaxfit.core.snapshot import Trace, snapshot
+from jaxfit.core.target import Target
 from jaxfit.mistakes import refuse_mistakes
-from jaxfit.model import Model
-from jaxfit.target import Target
 
 Parametrization = str | Bijector | Auto
 
@@ -27,7 +27,7 @@ _GENERAL: dict[str, Parametrization] = {
 def build(model: Model, data: Any, requested: Parametrization) -> Target:
     if isinstance(requested, str):
         named = _GENERAL | dict(model.parametrizations)
-        _inputs.choice("parametrization", requested, named)
+        inputs.choice("parametrization", requested, named)
         requested = named[requested]
     if not isinstance(requested, Parametrization):
         raise ValueError(

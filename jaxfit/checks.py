@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxfit import _inputs
-from jaxfit._config import float_limits
-from jaxfit._jaxpr import drop_terms
-from jaxfit._process import require_unforked
-from jaxfit._pytree import Box
-from jaxfit.bijectors import Bijector, Values
+from jaxfit._engine import inputs
+from jaxfit._engine.config import float_limits
+from jaxfit._engine.jaxpr import drop_terms
+from jaxfit._engine.process import require_unforked
+from jaxfit._engine.pytree import Box
+from jaxfit.core.bijectors import Bijector, Values
+from jaxfit.core.target import Target
 from jaxfit.posterior import Posterior
-from jaxfit.target import Target
 
 _MAX_JACOBIAN = 5000  # Moved elements. The dense Jacobian takes their number squared.
 
@@ -44,7 +44,7 @@ def check(
         ValueError: Listing each fault that was found, with its cause.
     """
     require_unforked()
-    rng, points = np.random.default_rng(seed), _inputs.count("points", points, 2)
+    rng, points = np.random.default_rng(seed), inputs.count("points", points, 2)
     posts = [post] if other is None else [post, other]
     draws = [rng.uniform(-2, 2, (points, each.dim)) for each in posts]
     faults = [fault for each, xs in zip(posts, draws, strict=True) for fault in _faults(each, xs)]
@@ -116,19 +116,19 @@ def _value_and_grad(target: Target, xs: Array) -> tuple[Array, Array]:
     return jax.lax.map(target.value_and_grad, xs)
 
 
-def _log_jacobians(fn: Any, inputs: Any) -> np.ndarray:
-    """log |det| of the Jacobian of `fn`, a map between pytrees, for each row of `inputs`."""
+def _log_jacobians(fn: Any, points: Any) -> np.ndarray:
+    """log |det| of the Jacobian of `fn`, a map between pytrees, for each row of `points`."""
 
     def one(row: Any) -> Array:
         flat, unravel = ravel_pytree(row)
         return jnp.linalg.slogdet(jax.jacfwd(lambda x: ravel_pytree(fn(unravel(x)))[0])(flat))[1]
 
-    size = sum(leaf[0].size for leaf in jax.tree.leaves(inputs))
+    size = sum(leaf[0].size for leaf in jax.tree.leaves(points))
     if size > _MAX_JACOBIAN:
         raise ValueError(
             f"check takes at most {_MAX_JACOBIAN} dimensions, not {size}. Use part of the data."
         )
-    return np.asarray(jax.lax.map(one, inputs))
+    return np.asarray(jax.lax.map(one, points))
 
 
 def _bijector_faults(

@@ -9,8 +9,8 @@ from jax.scipy.special import gammaln
 from jax.scipy.stats import cauchy, norm
 from jax.typing import ArrayLike
 
-from jaxfit._config import float_limits
-from jaxfit._special import horner
+from jaxfit._engine.config import float_limits
+from jaxfit._engine.special import horner
 
 # log Gamma(a + 1/2) - log Gamma(a) - log(a) / 2 for large a: the terms in 1/a, 1/a^3, ...
 _RATIO_SERIES = (-1 / 8, 1 / 192, -1 / 640, 17 / 14336, -31 / 18432, 691 / 180224)

@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxfit import _inputs, _readonly
-from jaxfit._compiled import call
-from jaxfit._process import require_unforked
+from jaxfit._engine import inputs, readonly
+from jaxfit._engine.compiled import call
+from jaxfit._engine.process import require_unforked
 from jaxfit.assembly import Parametrization, build
 from jaxfit.auto.build import Auto
-from jaxfit.bijectors import Bijector, Compose, Values
-from jaxfit.model import Model
-from jaxfit.target import Target
+from jaxfit.core.bijectors import Bijector, Compose, Values
+from jaxfit.core.model import Model
+from jaxfit.core.target import Target
 
 _unconstrain = jax.jit(Target.unconstrain)
 
@@ -72,9 +72,9 @@ class Posterior:
         self.model = model
         # `with_data` starts from these, since validating twice may not be the same as once.
         self._given: Any = copy.deepcopy(data) if model.validate else None
-        self._data = _inputs.tree(model.validate(copy.deepcopy(data)) if model.validate else data)
+        self._data = inputs.tree(model.validate(copy.deepcopy(data)) if model.validate else data)
         self.coords = {
-            name: _inputs.distinct(f"A label on the axis {name!r}", labels)
+            name: inputs.distinct(f"A label on the axis {name!r}", labels)
             for name, labels in (coords or {}).items()
         }
         self.lost_labels: frozenset[str] = frozenset()
@@ -115,11 +115,11 @@ class Posterior:
     @property
     def data(self) -> Any:
         """The data as the model's functions get it. It cannot be edited: see `with_data`."""
-        return _readonly.view(self._data)
+        return readonly.view(self._data)
 
     @data.setter
     def data(self, value: Any) -> None:
-        _readonly.refuse()
+        readonly.refuse()
 
     @property
     def dim(self) -> int:
@@ -166,10 +166,10 @@ class Posterior:
         Fitted coordinates are not carried over. An axis keeps its labels if it keeps its length.
         """
         given = known = self._data if isinstance(self._data, dict) else {}
-        if _inputs.is_table(self._given):
+        if inputs.is_table(self._given):
             given = dict(self._given.items())
         for name in data:
-            _inputs.choice("data key", name, given | known)
+            inputs.choice("data key", name, given | known)
         post = Posterior(self.model, given | data, self._requested)
         post.coords = dict(self.coords)
         post.lost_labels = self.lost_labels.union(post._misfit_labels())

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jaxfit import bench, models
-from jaxfit.bijectors import NonCentered
 from jaxfit.catalogue import load
 from jaxfit.catalogue.hierarchies import simulated_groups
+from jaxfit.core.bijectors import NonCentered
 from jaxfit.plots import studies as plots
 from jaxfit.plots._common import values
 from jaxfit.posterior import Parametrization, Posterior

@@ -10,8 +10,8 @@ from jax.scipy.stats import norm
 import jaxfit
 from jaxfit import Angle, Compose, Interval, NonCentered, Positive, Real
 from jaxfit.auto.warp import Warp
+from jaxfit.core.target import Target
 from jaxfit.densities import half_cauchy
-from jaxfit.target import Target
 from tests.helpers import load
 
 MODEL = jaxfit.Model(

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import jaxfit
-from jaxfit import _config, _store
-from jaxfit._compiled import _gradient_text, pack, submit
-from jaxfit.target import Target
+from jaxfit._engine import config, store
+from jaxfit._engine.compiled import _gradient_text, pack, submit
+from jaxfit.core.target import Target
 from tests.helpers import run_python
 
 
 @pytest.fixture
-def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(_config, "executables", str(tmp_path))
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "executables", str(tmp_path))
     return tmp_path
 
 
@@ -38,10 +38,10 @@ def test_a_later_process_traces_no_sampler_and_survives_a_damaged_cache(tmp_path
 
 def located(post):
     program = jax.tree.structure(post.target), [np.shape(x) for x in jax.tree.leaves(post.target)]
-    return _store.locate(program, lambda: _gradient_text(post.target))
+    return store.locate(program, lambda: _gradient_text(post.target))
 
 
-def test_a_bundled_model_is_found_by_its_structure_and_not_its_numbers(store):
+def test_a_bundled_model_is_found_by_its_structure_and_not_its_numbers(folder):
     def path(successes, **options):
         return located(jaxfit.models.hierarchical_binomial(successes, 9, **options))
 
@@ -61,7 +61,7 @@ def own(log_prior):
 
 
 @pytest.mark.parametrize("kind", [np.asarray, jnp.asarray])
-def test_a_users_model_never_gets_the_executable_of_an_earlier_edit(store, kind):
+def test_a_users_model_never_gets_the_executable_of_an_earlier_edit(folder, kind):
     def path(last):
         centre = kind(np.append(np.arange(4999.0), last))
         return located(own(lambda p, _: -jnp.sum((p["x"] - centre) ** 2)))
@@ -70,7 +70,7 @@ def test_a_users_model_never_gets_the_executable_of_an_earlier_edit(store, kind)
     assert path(0.0) is None or path(0.0) != path(1.0)
 
 
-def test_a_users_callable_tuple_counts_as_their_code(store):
+def test_a_users_callable_tuple_counts_as_their_code(folder):
     def path(scale):
         class Prior(NamedTuple):
             def __call__(self, p, _):
@@ -81,25 +81,25 @@ def test_a_users_callable_tuple_counts_as_their_code(store):
     assert path(1.0) != path(2.0)
 
 
-def test_nothing_is_kept_once_the_source_has_been_edited(store, monkeypatch):
-    monkeypatch.setattr(_store, "_IMPORTED", 0)
+def test_nothing_is_kept_once_the_source_has_been_edited(folder, monkeypatch):
+    monkeypatch.setattr(store, "_IMPORTED", 0)
     assert located(jaxfit.load("funnel", "centered")) is None
 
 
-def test_a_model_with_a_callback_is_not_kept(store):
+def test_a_model_with_a_callback_is_not_kept(folder):
     def log_prior(p, _):
         return -jnp.sum(p["x"] ** 2) * jax.pure_callback(lambda: 1.0, jax.typeof(np.ones(())))
 
     assert located(own(log_prior)) is None
 
 
-def test_the_least_used_executables_go_beyond_the_bound(store, monkeypatch):
-    monkeypatch.setattr(_config, "CACHE_BYTES", 1_500_000)
+def test_the_least_used_executables_go_beyond_the_bound(folder, monkeypatch):
+    monkeypatch.setattr(config, "CACHE_BYTES", 1_500_000)
     for age, name in enumerate(["newer", "older"]):
-        (store / name).write_bytes(bytes(1_000_000))
-        os.utime(store / name, (100 - age, 100 - age))
+        (folder / name).write_bytes(bytes(1_000_000))
+        os.utime(folder / name, (100 - age, 100 - age))
     post, x = jaxfit.load("funnel", "centered"), np.linspace(0, 1, 10)
     submit(Target.logdensity, post.target, x).result()
-    (kept,) = set(store.iterdir()) - {store / "newer"}
-    assert _store.load(kept)(pack(post.target), [x]) == pytest.approx(post.logdensity(x))
-    assert (store / "newer").exists()
+    (kept,) = set(folder.iterdir()) - {folder / "newer"}
+    assert store.load(kept)(pack(post.target), [x]) == pytest.approx(post.logdensity(x))
+    assert (folder / "newer").exists()

@@ -8,8 +8,8 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import jaxfit
-from jaxfit.comparison import loo
-from jaxfit.sampling import result
+from jaxfit.analysis.comparison import loo
+from jaxfit.results import write as result
 from tests.helpers import load, long_fit, passing
 
 LINES = "line_normal", "line_student_t", "line_mixture"

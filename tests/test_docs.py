@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 import jaxfit
-from jaxfit.sampling import rng
+from jaxfit._engine import keys
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
@@ -24,13 +24,13 @@ PAGES = [
 def test_the_examples_run_without_a_sampling_warning(page, tmp_path, monkeypatch):
     """A sound example warns by chance now and then, so a page gets three sets of seeds."""
     monkeypatch.chdir(tmp_path)
-    names, entropy = {"__name__": "__main__"}, rng.entropy
+    names, entropy = {"__name__": "__main__"}, keys.entropy
     program = "\n".join(BLOCK.findall(page.read_text("utf-8")))
     for attempt in (1, 2):
         with contextlib.suppress(jaxfit.SamplingWarning):
             exec(program, names)
             break
-        monkeypatch.setattr(rng, "entropy", lambda seed, k=attempt: entropy(seed + 1000 * k))
+        monkeypatch.setattr(keys, "entropy", lambda seed, k=attempt: entropy(seed + 1000 * k))
     else:
         exec(program, names)
     assert "jaxfit" in names

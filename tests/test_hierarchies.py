@@ -8,7 +8,8 @@ from scipy import stats
 
 import jaxfit
 from benchmarks.calibration import FAMILIES, calibrate
-from jaxfit import models, priors
+from jaxfit import models
+from jaxfit.core import priors
 from jaxfit.posterior import discounted
 from tests.helpers import assert_mean, assert_moments, draws, load, passing
 

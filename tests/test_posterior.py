@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxfit
-from jaxfit._config import with_single_kernel_loops
-from jaxfit._jaxpr import dependencies, drop_terms, hoist
+from jaxfit._engine.config import with_single_kernel_loops
+from jaxfit._engine.jaxpr import dependencies, drop_terms, hoist
 from jaxfit.models import hierarchical_binomial
 from tests.helpers import assert_moments, load, run_python
 

@@ -7,10 +7,10 @@ import pytest
 from jax.scipy.stats import multivariate_normal, norm
 
 import jaxfit
-from jaxfit import _lapack
-from jaxfit._compiled import numbers_per_call
-from jaxfit._jaxpr import equations
-from jaxfit.sampling.result import Draws
+from jaxfit._engine import lapack
+from jaxfit._engine.compiled import numbers_per_call
+from jaxfit._engine.jaxpr import equations
+from jaxfit.results.write import Draws
 from tests.helpers import run_python
 
 
@@ -68,11 +68,11 @@ def test_large_batches_of_linear_algebra_are_split_without_changing_a_value(monk
             + jnp.linalg.cholesky(matrices).sum()
         )
 
-    monkeypatch.setattr(_lapack, "OLD_JAX", True)
+    monkeypatch.setattr(lapack, "OLD_JAX", True)
     whole = jax.value_and_grad(total)
-    split = _lapack.in_small_batches(whole)
-    assert any(map(_lapack._batch, equations(jax.make_jaxpr(whole)(0.5))))
-    assert not any(map(_lapack._batch, equations(jax.make_jaxpr(split)(0.5))))
+    split = lapack.in_small_batches(whole)
+    assert any(map(lapack._batch, equations(jax.make_jaxpr(whole)(0.5))))
+    assert not any(map(lapack._batch, equations(jax.make_jaxpr(split)(0.5))))
     np.testing.assert_allclose(jax.jit(split)(0.5), whole(0.5), rtol=1e-10)
 
 

@@ -9,8 +9,8 @@ from scipy import integrate, stats
 import jaxfit
 from jaxfit import models
 from jaxfit.bench.scoring import MAX_Z, accuracy
-from jaxfit.diagnostics.variables import parameters
-from jaxfit.exact import hierarchy, line
+from jaxfit.references import hierarchy, line
+from jaxfit.results.read import parameters
 from tests.helpers import LINES, P_OUTLIER, load, quietly
 
 reference = functools.cache(lambda name: jaxfit.reference(load(name, "centered")))

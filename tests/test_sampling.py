@@ -11,7 +11,8 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import jaxfit
-from jaxfit.sampling import chains, rng
+from jaxfit._engine import keys
+from jaxfit.sampling import chains
 from tests.helpers import (
     assert_mean,
     assert_moments,
@@ -127,7 +128,7 @@ def test_an_early_array_and_explicit_float32_still_use_every_core():
         import jax.numpy as jnp
         jnp.ones(3)
         import jaxfit
-        from jaxfit._process import cores
+        from jaxfit._engine.process import cores
         fit = jaxfit.sample(jaxfit.load("line_normal"))
         parallel = fit.attrs["chain_method"] == "parallel"
         print(parallel == (cores() > 1), fit["posterior"]["theta"].dtype, jaxfit.diagnose(fit).ok)
@@ -245,14 +246,14 @@ def test_memory_does_not_grow_with_the_warm_up():
 
 
 def test_splitmix_gives_its_published_sequence():
-    bits = jax.random.bits(rng.key(jnp.array([0, 1234567], jnp.uint32)), (3,), jnp.uint64)
+    bits = jax.random.bits(keys.key(jnp.array([0, 1234567], jnp.uint32)), (3,), jnp.uint64)
     assert bits.tolist() == [6457827717110365317, 3203168211198807973, 9817491932198370423]
 
 
 def test_derived_keys_give_independent_normals():
     def pair(i):
-        keys = jax.random.split(jax.random.fold_in(rng.key(jnp.zeros(2, jnp.uint32)), i))
-        return jax.vmap(lambda key: rng.normal(key, 2))(keys).ravel()
+        both = jax.random.split(jax.random.fold_in(keys.key(jnp.zeros(2, jnp.uint32)), i))
+        return jax.vmap(lambda key: keys.normal(key, 2))(both).ravel()
 
     x = np.asarray(jax.vmap(pair)(jnp.arange(50_000)))
     assert stats.kstest(x.ravel(), "norm").pvalue > 1e-3

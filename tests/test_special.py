@@ -2,13 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy import special as jax_special
 from jax.scipy import stats as jax_stats
 from scipy import special, stats
 
 import jaxfit
-from jaxfit import _special
-from jaxfit._jaxpr import with_stand_ins
+from jaxfit._engine.jaxpr import with_stand_ins
+from jaxfit._engine.special import betaln, lgamma
 
 RNG = np.random.default_rng(0)
 POSITIVE = np.r_[10 ** RNG.uniform(-12, 15, 300), RNG.uniform(0, 20, 300), 1:10, 1e-150, 1e150]
@@ -17,20 +16,20 @@ NEGATIVE = -RNG.uniform(0, 30, 100)
 
 @pytest.mark.parametrize("x", [POSITIVE, np.r_[POSITIVE, NEGATIVE]], ids=["positive", "mixed"])
 def test_log_gamma_and_its_gradient_are_scipys(x):
-    gradient = jax.grad(lambda x: _special.lgamma(x).sum())(x)
-    np.testing.assert_allclose(_special.lgamma(x), special.gammaln(x), rtol=1e-13, atol=1e-13)
+    gradient = jax.grad(lambda x: lgamma(x).sum())(x)
+    np.testing.assert_allclose(lgamma(x), special.gammaln(x), rtol=1e-13, atol=1e-13)
     np.testing.assert_allclose(gradient, special.digamma(x), rtol=1e-12, atol=1e-12)
 
 
 def test_log_gamma_has_its_poles():
-    values = _special.lgamma(jnp.array([0, -1, -7, np.inf, np.nan]))
+    values = lgamma(jnp.array([0, -1, -7, np.inf, np.nan]))
     np.testing.assert_array_equal(values, [np.inf] * 4 + [np.nan])
 
 
 def test_log_beta_and_its_gradient_are_scipys():
     a, b = np.r_[RNG.uniform(-9, 20, (2, 500)).T, 10 ** RNG.uniform(-9, 2, (500, 2))].T
-    gradient = jax.grad(lambda a: _special.betaln(a, b).sum())(a)
-    np.testing.assert_allclose(_special.betaln(a, b), special.betaln(a, b), rtol=1e-12, atol=1e-12)
+    gradient = jax.grad(lambda a: betaln(a, b).sum())(a)
+    np.testing.assert_allclose(betaln(a, b), special.betaln(a, b), rtol=1e-12, atol=1e-12)
     exact = special.digamma(a) - special.digamma(a + b)
     np.testing.assert_allclose(gradient, exact, rtol=1e-9, atol=1e-12 * (1 + 1 / abs(a).min()))
 
@@ -38,7 +37,7 @@ def test_log_beta_and_its_gradient_are_scipys():
 def test_log_beta_does_not_cancel():
     a = POSITIVE[POSITIVE < 1e100]
     exact = -np.log(a) - np.log1p(a)  # B(a, 2) = 1 / (a (a + 1))
-    np.testing.assert_allclose(_special.betaln(a, jnp.array(2.0)), exact, rtol=1e-13, atol=1e-13)
+    np.testing.assert_allclose(betaln(a, jnp.array(2.0)), exact, rtol=1e-13, atol=1e-13)
 
 
 def test_a_model_with_gamma_functions_keeps_its_density_and_loses_the_library_calls():
@@ -60,7 +59,7 @@ def test_a_model_with_gamma_functions_keeps_its_density_and_loses_the_library_ca
 def test_a_namesake_of_betaln_is_left_alone():
     @jax.jit
     def _betaln(a, b):
-        return jax_special.betaln(a, b) + 1
+        return jaxbetaln(a, b) + 1
 
     value = with_stand_ins(_betaln, np.array(2.0), np.array(3.0))
     assert value == pytest.approx(1 - np.log(12))

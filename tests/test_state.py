@@ -16,8 +16,8 @@ from jax.scipy.stats import norm
 
 import jaxfit
 from jaxfit import Model, Posterior, Real
-from jaxfit._config import with_single_kernel_loops
-from jaxfit._process import serial_blas
+from jaxfit._engine.config import with_single_kernel_loops
+from jaxfit._engine.process import serial_blas
 from tests.helpers import assert_mean, draws, load, quietly, run_python
 
 SETTINGS = {"centre": 0.0}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxfit.table import Column, read
+from jaxfit.cli.table import Column, read
 
 COLUMNS = {"x": Column("x"), "y_err": Column("y_err"), "n": Column("n", "count", required=False)}
 

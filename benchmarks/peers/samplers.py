@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.peers.models import Language, write
 from jaxfit import Posterior
-from jaxfit._process import cores
+from jaxfit._engine.process import cores
 from jaxfit.bench import External, Own
 from jaxfit.bench.entrants import Settings
 

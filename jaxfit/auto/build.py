@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxfit._compiled import per_signature
-from jaxfit._jaxpr import dependencies
+from jaxfit._engine.compiled import per_signature
+from jaxfit._engine.jaxpr import dependencies
 from jaxfit.auto.conditional import Conditional
 from jaxfit.auto.groups import Group, find_groups
 from jaxfit.auto.layer import Layer
 from jaxfit.auto.rescale import Rescale
 from jaxfit.auto.warp import Warp
-from jaxfit.bijectors import Bijector, Compose, Constrain, NonCentered
-from jaxfit.supports import Real
-from jaxfit.target import Target
+from jaxfit.core.bijectors import Bijector, Compose, Constrain, NonCentered
+from jaxfit.core.supports import Real
+from jaxfit.core.target import Target
 
 # Limits on the dense parts of the map, which keep its cost linear in the dimension.
 _MAX_SCALES = 8

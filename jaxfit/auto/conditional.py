@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxfit.auto.groups import Group
 from jaxfit.auto.layer import Layer, gather, projector
-from jaxfit.bijectors import Values
+from jaxfit.core.bijectors import Values
 
 
 class Survey(NamedTuple):

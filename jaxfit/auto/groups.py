@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._compiled import per_signature
-from jaxfit._jaxpr import dependencies, drop_terms
-from jaxfit._pytree import Box, Pytree
-from jaxfit._xla import QUICK_COMPILE
-from jaxfit.bijectors import Constrain, NonCentered, Values, evaluate
-from jaxfit.supports import Real
-from jaxfit.target import Target
+from jaxfit._engine.compiled import per_signature
+from jaxfit._engine.jaxpr import dependencies, drop_terms
+from jaxfit._engine.pytree import Box, Pytree
+from jaxfit._engine.xla import QUICK_COMPILE
+from jaxfit.core.bijectors import Constrain, NonCentered, Values, evaluate
+from jaxfit.core.supports import Real
+from jaxfit.core.target import Target
 
 
 @dataclass(frozen=True, eq=False)

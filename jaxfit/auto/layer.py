@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit.bijectors import Bijector, Values
+from jaxfit.core.bijectors import Bijector, Values
 
 
 class Layer(Bijector):

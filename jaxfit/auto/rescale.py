@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxfit._linalg import fisher_covariance, power
+from jaxfit._engine.linalg import fisher_covariance, power
 from jaxfit.auto.layer import Layer, gather, projector, scatter
-from jaxfit.bijectors import Values
+from jaxfit.core.bijectors import Values
 
 
 class Survey(NamedTuple):

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit.bijectors import Compose, NonCentered
-from jaxfit.target import Target
+from jaxfit.core.bijectors import Compose, NonCentered
+from jaxfit.core.target import Target
 
 _STEPS = 3000
 _PARTICLES = 4

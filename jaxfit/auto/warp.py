@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit.auto.layer import Layer, gather, scatter
-from jaxfit.bijectors import Values
+from jaxfit.core.bijectors import Values
 
 _MIN_SLOPE = 0.05  # In standard deviations. It keeps either tail from going flat.
 _PENALTY = 2.0  # For each term, in units of the noise that one term can fit.

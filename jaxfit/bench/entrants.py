@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxfit._rows import Rows
+from jaxfit._engine.rows import Rows
+from jaxfit.core.target import Target
 from jaxfit.diagnostics import SamplingNote, SamplingWarning
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.sampling.api import sample
-from jaxfit.target import Target
 
 if TYPE_CHECKING:
     from xarray import DataTree

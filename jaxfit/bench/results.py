@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from jaxfit._process import cores
+from jaxfit._engine.process import cores
 from jaxfit._version import VERSIONS
 
 if TYPE_CHECKING:

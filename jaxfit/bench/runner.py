@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxfit import _inputs
+from jaxfit._engine import inputs
+from jaxfit._engine.progress import steps
 from jaxfit.bench.entrants import Build, Entrant, Jaxfit, Outcome, Own, Settings
 from jaxfit.bench.results import Results
 from jaxfit.bench.scoring import score
 from jaxfit.catalogue import ENTRIES
-from jaxfit.exact import Marginal, reference
 from jaxfit.posterior import Posterior
-from jaxfit.sampling.progress import steps
+from jaxfit.references import Marginal, reference
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -29,7 +29,7 @@ def _builders(targets: Mapping[str, Any] | Iterable[str]) -> dict[str, Build]:
         if isinstance(target, Posterior):
             target = target.with_parametrization
         elif not callable(target):
-            _inputs.choice("target", target, ENTRIES)
+            inputs.choice("target", target, ENTRIES)
             target = ENTRIES[target].build
         builders[str(name)] = target
     return builders
@@ -89,8 +89,8 @@ def run(
         keep: Called with each run's figures and its fit.
     """
     counts = {"chains": (chains, 1), "warmup": (warmup, 0), "draws": (draws, 1)}
-    settings = Settings(*(_inputs.count(name, *value) for name, value in counts.items()))
-    seeds = list(seeds if isinstance(seeds, Iterable) else range(_inputs.count("seeds", seeds, 1)))
+    settings = Settings(*(inputs.count(name, *value) for name, value in counts.items()))
+    seeds = list(seeds if isinstance(seeds, Iterable) else range(inputs.count("seeds", seeds, 1)))
     builders, results = _builders(targets), _resume(None if path is None else Path(path), settings)
     entrants = {t: _entrants(samplers(t) if callable(samplers) else samplers) for t in builders}
     done = {(run["target"], run["seed"], run["sampler"]) for run in results.runs}

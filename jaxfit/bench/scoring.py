@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxfit.bench.entrants import Outcome
 from jaxfit.diagnostics import diagnose
-from jaxfit.diagnostics.variables import Parameter, group, parameters
 from jaxfit.diagnostics.verdict import MIN_DRAWS
-from jaxfit.exact import Marginal
+from jaxfit.references import Marginal
+from jaxfit.results.read import Parameter, group, parameters
 
 MAX_Z = 6  # Standard errors: high, since a run makes five comparisons for each element.
 _PROBABILITIES = 0.01, 0.05, 0.5, 0.95, 0.99

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxfit import _inputs
+from jaxfit._engine import inputs
 from jaxfit.catalogue import hierarchies, latent, lines, shapes, volatility
 from jaxfit.posterior import Parametrization, Posterior
 
@@ -51,5 +51,5 @@ def catalog() -> list[str]:
 
 def load(name: str, parametrization: Parametrization = "auto") -> Posterior:
     """A bundled target, such as `load("efron_morris", parametrization="noncentered")`."""
-    _inputs.choice("target", name, ENTRIES)
+    inputs.choice("target", name, ENTRIES)
     return ENTRIES[name].build(parametrization)

@@ -5,7 +5,8 @@ from importlib import resources
 
 import numpy as np
 
-from jaxfit import models, priors
+from jaxfit import models
+from jaxfit.core import priors
 from jaxfit.models.following import pinned
 from jaxfit.models.hierarchical import NORMAL, RANGES
 from jaxfit.posterior import Parametrization, Posterior

@@ -8,10 +8,10 @@ import numpy as np
 import scipy  # Its subpackages load on first use.
 from jax.scipy.stats import norm, poisson
 
+from jaxfit.core.model import Model
+from jaxfit.core.supports import Positive, Real
 from jaxfit.densities import binomial_logit, half_cauchy, half_normal, log_normal
-from jaxfit.model import Model
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.supports import Positive, Real
 
 _CROSSED = Model(
     {"mu": Real(), "tau": Positive(), "sigma": Positive(), "a": Real(20), "b": Real(12)},

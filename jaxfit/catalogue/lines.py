@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit import priors
+from jaxfit.core import priors
 from jaxfit.models import line
 from jaxfit.models.following import pinned
 from jaxfit.models.lines import MODELS, RANGES

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.stats import norm
 
-from jaxfit.bijectors import NonCentered, Values
-from jaxfit.model import Model
+from jaxfit.core.bijectors import NonCentered, Values
+from jaxfit.core.model import Model
+from jaxfit.core.supports import Real
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.supports import Real
 
 
 def _spread(p: Values, data: Any) -> Array:

@@ -11,11 +11,11 @@ from jax import Array
 from jax.scipy.stats import beta, norm
 
 from jaxfit.auto.build import Auto
-from jaxfit.bijectors import Bijector, NonCentered, Values
+from jaxfit.core.bijectors import Bijector, NonCentered, Values
+from jaxfit.core.model import Model
+from jaxfit.core.supports import Interval, Positive, Real
 from jaxfit.densities import half_normal
-from jaxfit.model import Model
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.supports import Interval, Positive, Real
 
 _DAYS = 200
 _FREQUENCIES = np.pi * np.arange(_DAYS) / _DAYS

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxfit import studies
-from jaxfit._config import enable_cache
+from jaxfit._engine.config import enable_cache
 from jaxfit._version import __version__
 from jaxfit.cli import fit, research
 from jaxfit.cli.output import printable

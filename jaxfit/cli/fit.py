@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxfit import _inputs, models, plots, table
+from jaxfit import models, plots
+from jaxfit._engine import inputs
+from jaxfit.analysis.comparison import compare
+from jaxfit.analysis.pointwise import posterior_mean
+from jaxfit.analysis.summary import summary
 from jaxfit.bench.results import to_json
+from jaxfit.cli import table
 from jaxfit.cli.output import Folder, print_ranking, print_table, printable, save_figures
-from jaxfit.comparison import compare
+from jaxfit.cli.table import Column, Table
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, diagnose
 from jaxfit.models.lines import MODELS
-from jaxfit.origin import posterior_mean
 from jaxfit.posterior import Posterior
-from jaxfit.predictive import summary
 from jaxfit.sampling.api import sample
-from jaxfit.table import Column, Table
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -89,7 +91,7 @@ def _read(args: argparse.Namespace) -> tuple[Table, dict[str, Posterior]]:
         raise ValueError(f"{args.file}: {error}") from None
     try:
         return found, _posteriors(args, found)
-    except _inputs.RowError as error:
+    except inputs.RowError as error:
         if (header := found.headers.get(error.name)) is None:
             raise
         place = f"Row {found.rows[error.row]}, column {header!r}"

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxfit import _inputs, bench, plots, studies
+from jaxfit import bench, plots, studies
+from jaxfit._engine import inputs
+from jaxfit.analysis.comparison import compare
 from jaxfit.bench.results import to_json
 from jaxfit.catalogue import ENTRIES, load
 from jaxfit.cli.output import Folder, print_ranking, print_table, save_figures
-from jaxfit.comparison import compare
 from jaxfit.diagnostics import SamplingWarning
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def catalogue(args: argparse.Namespace) -> int:
 def _options(args: argparse.Namespace) -> dict[str, Any]:
     given = {key: getattr(args, key) for key in ("chains", "warmup", "draws")}
     if args.seeds is not None:
-        given["seeds"] = range(args.seed, args.seed + _inputs.count("--seeds", args.seeds, 1))
+        given["seeds"] = range(args.seed, args.seed + inputs.count("--seeds", args.seeds, 1))
     return {key: value for key, value in given.items() if value is not None}
 
 
@@ -80,7 +81,7 @@ def _study(name: str, args: argparse.Namespace) -> "DataTree":
 
 def study(args: argparse.Namespace) -> int:
     for name in args.names:
-        _inputs.choice("target", name, ENTRIES)
+        inputs.choice("target", name, ENTRIES)
     by_data: dict[bytes, dict[str, DataTree]] = {}
     for name in dict.fromkeys(args.names):
         if "theta" in (fit := _study(name, args))["posterior"].data_vars:
@@ -118,7 +119,7 @@ def benchmark(args: argparse.Namespace) -> int:
         }
 
     for form in args.forms or ():
-        _inputs.choice("form", form, {f: 0 for entry in ENTRIES.values() for f in entry.forms})
+        inputs.choice("form", form, {f: 0 for entry in ENTRIES.values() for f in entry.forms})
     args.out.mkdir(parents=True, exist_ok=True)
     path = args.out / "benchmark.json"
     results = bench.run(args.names or list(ENTRIES), samplers, path=path, **_options(args))

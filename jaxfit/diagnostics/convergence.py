@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 import scipy  # Its subpackages load on first use.
 
-from jaxfit._process import WARNINGS, cores, pool
+from jaxfit._engine.process import WARNINGS, cores, pool
 
 _TAILS = 0.05, 0.95
 _CHUNK = 100_000  # Numbers.

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfit.diagnostics.variables import Parameter, Problem
+from jaxfit.diagnostics.problem import Problem
+from jaxfit.results.read import Parameter
 
 if TYPE_CHECKING:
     from xarray import DataTree

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfit.diagnostics.variables import parameters
 from jaxfit.diagnostics.verdict import MAX_RHAT, MIN_ESS, Diagnosis, judge
+from jaxfit.results.read import parameters
 
 if TYPE_CHECKING:
     from xarray import DataTree

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxfit.diagnostics import notes
 from jaxfit.diagnostics.convergence import convergence
-from jaxfit.diagnostics.variables import Parameter, Problem, group, parameters
+from jaxfit.diagnostics.problem import Problem
+from jaxfit.results.read import Parameter, group, parameters
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from jaxfit.core.target import Target
 from jaxfit.mistakes.broadcasts import refuse_outer_broadcasts
 from jaxfit.mistakes.indices import refuse_indices_out_of_range
 from jaxfit.mistakes.totals import refuse_wrong_total
-from jaxfit.target import Target
 
 _POINTS = 4
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit._compiled import per_signature
-from jaxfit._jaxpr import interpret, is_call
+from jaxfit._engine.compiled import per_signature
+from jaxfit._engine.jaxpr import interpret, is_call
+from jaxfit.core.target import Target
 from jaxfit.mistakes.programs import example, inputs, trace
-from jaxfit.target import Target
 
 _BROADCASTING = {
     "add", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "select_n", "and", "or",

@@ -17,13 +17,13 @@ from jax import Array
 from jax.extend.core import Literal
 from jax.lax import GatherScatterMode
 
-from jaxfit._compiled import per_signature
-from jaxfit._config import float_limits
-from jaxfit._jaxpr import Tagged, bind, equations, interpret, names_of, untag
-from jaxfit._pytree import Box
-from jaxfit._xla import QUICK_COMPILE
+from jaxfit._engine.compiled import per_signature
+from jaxfit._engine.config import float_limits
+from jaxfit._engine.jaxpr import Tagged, bind, equations, interpret, names_of, untag
+from jaxfit._engine.pytree import Box
+from jaxfit._engine.xla import QUICK_COMPILE
+from jaxfit.core.target import Target
 from jaxfit.mistakes.programs import example, inputs, trace
-from jaxfit.target import Target
 
 Function = Callable[[Any, Any], Any]  # Of the parameters and the data.
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit._pytree import Box
-from jaxfit.target import Target
+from jaxfit._engine.pytree import Box
+from jaxfit.core.target import Target
 
 
 def inputs(params: Any, data: Any) -> dict[str, Any]:

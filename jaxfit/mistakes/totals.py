@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._config import float_limits
-from jaxfit._xla import QUICK_COMPILE
-from jaxfit.target import Target
+from jaxfit._engine.config import float_limits
+from jaxfit._engine.xla import QUICK_COMPILE
+from jaxfit.core.target import Target
 
 _HARMLESS = 1e-3  # In log-density.
 _ROUNDING_POWER = 0.6  # Sufficient statistics cancel, and may keep only this share of the digits.

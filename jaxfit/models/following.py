@@ -4,8 +4,8 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxfit import _inputs
-from jaxfit.model import Model
+from jaxfit._engine import inputs
+from jaxfit.core.model import Model
 from jaxfit.posterior import Parametrization, Posterior
 
 # With less noise than this share of the spread, coordinates are measured from a plain estimate.
@@ -38,7 +38,7 @@ class Following(Posterior):
     def with_data(self, **data: Any) -> Posterior:
         """What the same call would have returned for this data."""
         for name in data:
-            _inputs.choice("data key", name, self._keys)
+            inputs.choice("data key", name, self._keys)
         return self._remake(**data, priors=self._priors, parametrization=self._requested)
 
 

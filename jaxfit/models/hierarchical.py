@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
 
-from jaxfit import _inputs
-from jaxfit.bijectors import Compose, NonCentered, Supports, Values
+from jaxfit._engine import inputs
+from jaxfit.core.bijectors import Compose, NonCentered, Supports, Values
+from jaxfit.core.model import Model
+from jaxfit.core.priors import POSITIVE, REAL, log_prior, read
+from jaxfit.core.supports import Real
 from jaxfit.densities import binomial_logit
-from jaxfit.model import Model
 from jaxfit.models.following import PRECISE, Following
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.priors import POSITIVE, REAL, log_prior, read
-from jaxfit.supports import Real
 
 RANGES = {"sigma": POSITIVE, "sigma_y": POSITIVE}
 FORMS = {"centered": Compose(), "noncentered": NonCentered("alpha", loc="mu", scale="sigma")}
@@ -43,17 +43,17 @@ def new_groups(p: Values, key: Array, count: int) -> Array:
 
 
 def _counts(**named: Any) -> dict[str, np.ndarray]:
-    counts = _inputs.columns(**named)
+    counts = inputs.columns(**named)
     for name, values in counts.items():
         whole = (values >= 0) & (values == np.round(values))
-        _inputs.require(name, values, whole, "must be a whole number, 0 or more")
+        inputs.require(name, values, whole, "must be a whole number, 0 or more")
     return counts
 
 
 def _validate_counts(data: Any) -> Any:
     counts = _counts(successes=data["successes"], trials=data["trials"])
     successes = counts["successes"]
-    _inputs.require("successes", successes, successes <= counts["trials"], "must not exceed trials")
+    inputs.require("successes", successes, successes <= counts["trials"], "must not exceed trials")
     return data | counts
 
 
@@ -67,8 +67,8 @@ def _predict_counts(p: Values, data: Any, key: Array, trials: Any = None) -> Val
 
 
 def _effects(**named: Any) -> dict[str, np.ndarray]:
-    effects = _inputs.columns(**named)
-    _inputs.require("se", effects["se"], effects["se"] > 0, "must be positive")
+    effects = inputs.columns(**named)
+    inputs.require("se", effects["se"], effects["se"] > 0, "must be positive")
     return effects
 
 
@@ -109,7 +109,7 @@ def _coords(labels: Any, column: Any) -> dict[str, Any]:
     index = getattr(column, "index", None)
     if labels is None and getattr(index, "inferred_type", "") == "string":
         labels = index if getattr(index, "is_unique", False) else None
-    return {} if labels is None else {"group": _inputs.labels("labels", labels).copy()}
+    return {} if labels is None else {"group": inputs.labels("labels", labels).copy()}
 
 
 def _remake(build: Any, old: dict[str, Any], kept: Any, **new: Any) -> Posterior:

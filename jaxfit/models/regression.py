@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
 
-from jaxfit import _inputs, _labels
-from jaxfit.bijectors import Supports, Values
-from jaxfit.model import Model
+from jaxfit._engine import inputs
+from jaxfit._engine.labels import columns as columns_by_label
+from jaxfit.core.bijectors import Supports, Values
+from jaxfit.core.model import Model
+from jaxfit.core.priors import POSITIVE, REAL, read
 from jaxfit.models.following import PRECISE, Following
 from jaxfit.models.hierarchical import FORMS, RANGES, new_groups, pooled_prior, population
 from jaxfit.models.least_squares import estimate, own_spreads
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.priors import POSITIVE, REAL, read
 
 _CANCELLING = 1.5  # Levels that spread this much more than y are cancelled by the covariates.
 
@@ -73,7 +74,7 @@ def _predict(p: Values, data: Any, key: Array, group: Any = None, covariate: Any
         if covariate is not None and not ("beta" in p and isinstance(covariate, dict)):
             raise ValueError("covariate must be a dict of the columns that the model was given.")
         quoted = {f"covariate {name!r}": column for name, column in (covariate or {}).items()}
-        columns = _inputs.columns(group=group, **quoted)
+        columns = inputs.columns(group=group, **quoted)
         rows = {"group": columns.pop("group").astype(int), "x": np.array([*columns.values()]).T}
     unseen = max(0, rows["group"].max() + 1 - len(p["alpha"]))
     alpha = jnp.concatenate([p["alpha"], new_groups(p, keys[0], unseen)])
@@ -82,10 +83,10 @@ def _predict(p: Values, data: Any, key: Array, group: Any = None, covariate: Any
 
 
 def _validate(data: Any) -> Any:
-    first = {"x": _inputs.array("x", data["x"])[:, 0]} if "x" in data else {}
-    rows = _inputs.columns(y=data["y"], group_index=data["group_index"], **first)
+    first = {"x": inputs.array("x", data["x"])[:, 0]} if "x" in data else {}
+    rows = inputs.columns(y=data["y"], group_index=data["group_index"], **first)
     index = rows["group_index"]
-    _inputs.require("group_index", index, (index >= 0) & (index % 1 == 0), "must count from 0")
+    inputs.require("group_index", index, (index >= 0) & (index % 1 == 0), "must count from 0")
     return data | {"y": rows["y"], "group_index": index.astype(int)}
 
 
@@ -146,10 +147,10 @@ def varying_intercepts(
             Normal(m, 5 s), HalfNormal(2 s), HalfNormal(2 s) and Normal(0, 5 s / sd of the column).
             They widen where columns are collinear, with each other or with the groups.
     """
-    named = _inputs.table("covariates", {} if covariates is None else covariates)
-    labels, index = np.unique(_inputs.labels("group", group), return_inverse=True)
+    named = inputs.table("covariates", {} if covariates is None else covariates)
+    labels, index = np.unique(inputs.labels("group", group), return_inverse=True)
     quoted = {f"covariate {name!r}": column for name, column in named.items()}
-    y, _, *x = _inputs.columns(y=y, group=index, **quoted).values()
+    y, _, *x = inputs.columns(y=y, group=index, **quoted).values()
     for name, column in zip(["y", *quoted], [y, *x], strict=True):
         if np.ptp(column) == 0:
             raise ValueError(f"{name} must vary, but is {column[0]} in every row.")
@@ -179,14 +180,14 @@ def _remake(
     if {"group", "group_index"} <= new.keys() or {"covariates", "x"} <= new.keys():
         raise ValueError("Give either group or group_index, and either covariates or x.")
     if "group_index" in new:
-        index = _inputs.columns(group_index=new.pop("group_index"))["group_index"]
+        index = inputs.columns(group_index=new.pop("group_index"))["group_index"]
         known = np.isin(index, np.arange(len(labels)))
         rule = f"must count the {len(labels)} groups from 0 (give others as group=labels)"
-        _inputs.require("group_index", index, known, rule)
-    if _inputs.is_table(x := new.pop("x", None)):
-        covariates = _labels.columns("x", x, np.array(list(covariates)))
+        inputs.require("group_index", index, known, rule)
+    if inputs.is_table(x := new.pop("x", None)):
+        covariates = columns_by_label("x", x, np.array(list(covariates)))
     elif x is not None:
-        if (x := _inputs.array("x", x)).shape[1:] != (len(covariates),):
+        if (x := inputs.array("x", x)).shape[1:] != (len(covariates),):
             raise ValueError(
                 f"x needs a column for each of {list(covariates)}, not shape {x.shape}."
             )

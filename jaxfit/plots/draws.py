@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxfit import learned
-from jaxfit.diagnostics.variables import parameters
+from jaxfit.analysis.centering import centering as centering_table
 from jaxfit.plots._common import Fits, by_name, panels, plain, some, values
 from jaxfit.posterior import Posterior
+from jaxfit.results.read import parameters
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,7 +88,7 @@ def joint(fits: Fits, x: str = "alpha", y: str = "beta") -> "Figure":
 
 def centering(source: "Posterior | DataTree") -> "Figure":
     """How centered each element of each group is, against how much data it has."""
-    table = learned.centering(source)
+    table = centering_table(source)
     figure, (axes,) = panels(1)
     amount, label = table["data_precision"], "precision from the group's own data"
     if amount.isna().all():

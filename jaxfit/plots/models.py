@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy  # Its subpackages load on first use.
 
-from jaxfit.origin import posterior_mean, recorded_data
+from jaxfit.analysis.pointwise import posterior_mean
 from jaxfit.plots._common import panels, plain, some, values
 from jaxfit.posterior import Posterior
+from jaxfit.results.read import recorded_data
 
 if TYPE_CHECKING:
     import pandas as pd

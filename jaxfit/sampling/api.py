@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxfit import _inputs
-from jaxfit._process import WARNINGS, serial_blas
+from jaxfit._engine import inputs
+from jaxfit._engine.process import WARNINGS, serial_blas
+from jaxfit._engine.progress import bar
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
 from jaxfit.posterior import Posterior
+from jaxfit.results.write import Draws, remember, to_datatree
 from jaxfit.sampling.atlas import CHARTS
-from jaxfit.sampling.progress import bar
-from jaxfit.sampling.result import Draws, remember, to_datatree
 from jaxfit.sampling.run import Options, Run
 from jaxfit.sampling.warmup import MIN_TUNED
 
@@ -143,7 +143,7 @@ def adapt(
     A posterior with nothing left to fit is returned as it is. Of several modes, the coordinates
     suit the heaviest. The arguments are `sample`'s.
     """
-    _inputs.count("warmup", warmup, MIN_TUNED)
+    inputs.count("warmup", warmup, MIN_TUNED)
     run = Run(post, Options(chains, warmup, 1, None, 10, "auto", "auto", 1), seed, init)
     if post.learned is not None or post.parametrization not in {"auto", "partial"}:
         return post

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._linalg import fisher_covariance
+from jaxfit._engine import keys
+from jaxfit._engine.linalg import fisher_covariance
 from jaxfit.sampling import metric as metrics
-from jaxfit.sampling import rng as keys
 from jaxfit.sampling.metric import Metric
 
 CHARTS = 12

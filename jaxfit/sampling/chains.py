@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfit._rows import Rows
+from jaxfit._engine.rows import Rows
+from jaxfit.core.target import Target
 from jaxfit.sampling.kernel import STATS, Kernel, Settings, State, Step
 from jaxfit.sampling.placement import Placement, Sink
-from jaxfit.target import Target
 
 _BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait...
 _QUICK_ROWS = 10**6  # ...with up to this many rows of data, over all chains.

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._compiled import pack, resident, submit
-from jaxfit._jaxpr import hoist
-from jaxfit.sampling import rng
+from jaxfit._engine import keys
+from jaxfit._engine.compiled import pack, resident, submit
+from jaxfit._engine.jaxpr import hoist
+from jaxfit.core.target import Target
 from jaxfit.sampling.chains import Chains
 from jaxfit.sampling.kernel import Kernel
 from jaxfit.sampling.metric import Metric
-from jaxfit.target import Target
 
 MIN_CHAINS, MIN_WARMUP = 4, 80
 
@@ -40,7 +40,7 @@ def _adaptation(iterations: int, max_depth: int) -> Callable[..., Any]:
             max_leapfrog_steps=2**max_depth - 1,
             adaptation_info_fn=get_filter_adapt_info_fn(info_keys={"num_integration_steps"}),
         )
-        key = rng.threefry_key(seed)
+        key = keys.threefry_key(seed)
         optimiser = optax.adam(0.1, b1=0, b2=0.95)
         (states, tuning), info = adaptation.run(
             key, jax.vmap(metric.whiten)(x), 0.3, optimiser, iterations

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit._jaxpr import hoist
-from jaxfit.sampling import rng
+from jaxfit._engine import keys
+from jaxfit._engine.jaxpr import hoist
+from jaxfit.core.target import Target
 from jaxfit.sampling.atlas import Atlas, choose
 from jaxfit.sampling.metric import Metric
-from jaxfit.target import Target
 
 # The columns that follow the position in each row of a block, under ArviZ's names.
 STATS: dict[str, type] = {
@@ -181,7 +181,7 @@ def advance(
     _, adapt_step, _ = dual_averaging_adaptation(settings.target_accept)
     max_depth = kernel.max_depth
     unit_mass = metrics.default_metric(jnp.ones(target.dim))._replace(
-        sample_momentum=lambda key, position: rng.normal(key, len(position))
+        sample_momentum=lambda key, position: keys.normal(key, len(position))
     )
 
     def adapt(step: Step, rate: Array) -> Step:
@@ -194,7 +194,7 @@ def advance(
         h = size * (1 + _JITTER * (settings.stride > 1) * (state.iteration % 3 - 1))
         kick = jnp.where(settings.harmonic, jnp.tan(h / 2), h / 2)
         drift = jnp.where(settings.harmonic, 2 * kick / (1 + kick**2), h)
-        nuts_key = jax.random.fold_in(rng.key(key), state.iteration)
+        nuts_key = jax.random.fold_in(keys.key(key), state.iteration)
 
         def local(start: Any, metric: Metric) -> tuple[Any, Any]:
             leapfrog = _leapfrog(value_and_grad, metric, kick, drift, settings.stride)

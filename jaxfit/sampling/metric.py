@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._linalg import fisher_covariance
+from jaxfit._engine.linalg import fisher_covariance
 
 _CHUNK = 4  # Directions applied at a time.
 _CUTOFF = 1.25  # A low-rank metric leaves out directions stretched by less than this.

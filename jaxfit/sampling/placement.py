@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfit._compiled import numbers_per_call, pack, resident, submit
-from jaxfit._lapack import in_small_batches
-from jaxfit._process import cores, pool
-from jaxfit._xla import as_one_kernel
+from jaxfit._engine.compiled import numbers_per_call, pack, resident, submit
+from jaxfit._engine.lapack import in_small_batches
+from jaxfit._engine.process import cores, pool
+from jaxfit._engine.xla import as_one_kernel
+from jaxfit.core.target import Target
 from jaxfit.sampling.kernel import Kernel, Settings, State, Step, advance
-from jaxfit.target import Target
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
 _FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bundles of the second.

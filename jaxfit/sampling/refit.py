@@ -7,15 +7,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._rows import Rows
+from jaxfit._engine.rows import Rows
 from jaxfit.auto.conditional import Conditional
 from jaxfit.auto.layer import Layer
 from jaxfit.auto.warp import Warp
-from jaxfit.bijectors import Compose
+from jaxfit.core.bijectors import Compose
+from jaxfit.core.target import Target
 from jaxfit.posterior import Learned
 from jaxfit.sampling import metric as metrics
 from jaxfit.sampling.chains import Chains, subsample
-from jaxfit.target import Target
 
 # Fixed forms are tried when the fit leaves more than this Fisher divergence in each dimension.
 _POOR_FIT = 0.1

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from jax import Array
 
+from jaxfit.core.target import Target
 from jaxfit.sampling.chains import Chains, Window, subsample
-from jaxfit.target import Target
 
 _NEGLIGIBLE = 50  # In log probability, plus one for each dimension.
 _ROUNDING_CHECKS = 3  # Only the first fall is steep enough to throw a chain that far.

@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfit import _inputs
-from jaxfit._compiled import pack, submit
-from jaxfit._rows import Rows
-from jaxfit._store import is_foreign
+from jaxfit._engine import inputs
+from jaxfit._engine import keys as random
+from jaxfit._engine.compiled import pack, submit
+from jaxfit._engine.rows import Rows
+from jaxfit._engine.store import is_foreign
 from jaxfit._version import VERSIONS
 from jaxfit.auto.variational import fit_centering, with_weights
 from jaxfit.posterior import Learned, Posterior, freeze
-from jaxfit.sampling import chees, rng, search, starts, trajectory, warmup
+from jaxfit.sampling import chees, search, starts, trajectory, warmup
 from jaxfit.sampling.atlas import CHARTS, Atlas
 from jaxfit.sampling.chains import Chains
 from jaxfit.sampling.kernel import Settings
@@ -46,18 +47,18 @@ class Options:
 
     def __post_init__(self) -> None:
         vars(self).update(
-            chains=_inputs.count("chains", self.chains, 1),
-            warmup=_inputs.count("warmup", self.warmup, 0),
-            draws=_inputs.count("draws", self.draws, 1),
-            max_depth=_inputs.count("max_depth", self.max_depth, 1, 20),
-            max_modes=_inputs.count("max_modes", self.max_modes, 0, CHARTS),
+            chains=inputs.count("chains", self.chains, 1),
+            warmup=inputs.count("warmup", self.warmup, 0),
+            draws=inputs.count("draws", self.draws, 1),
+            max_depth=inputs.count("max_depth", self.max_depth, 1, 20),
+            max_modes=inputs.count("max_modes", self.max_modes, 0, CHARTS),
         )
-        _inputs.choice("metric", self.metric, ["auto", "diag", "dense", "low_rank"])
-        _inputs.choice("chain_method", self.chain_method, METHODS)
-        _inputs.choice("kernel", self.kernel, ["nuts", "chees"])
+        inputs.choice("metric", self.metric, ["auto", "diag", "dense", "low_rank"])
+        inputs.choice("chain_method", self.chain_method, METHODS)
+        inputs.choice("kernel", self.kernel, ["nuts", "chees"])
         if self.kernel == "chees":
-            _inputs.count('Under "chees", chains', self.chains, chees.MIN_CHAINS)
-            _inputs.count('Under "chees", warmup', self.warmup, chees.MIN_WARMUP)
+            inputs.count('Under "chees", chains', self.chains, chees.MIN_CHAINS)
+            inputs.count('Under "chees", warmup', self.warmup, chees.MIN_WARMUP)
         accept = self.target_accept
         if accept is not None and not (isinstance(accept, numbers.Real) and 0 < accept < 1):
             raise ValueError(f"target_accept must lie strictly between 0 and 1, not {accept!r}.")
@@ -81,7 +82,7 @@ class Run:
                 "Pass max_modes=0."
             )
         self.post, self.options = post, options
-        self.seed = rng.entropy(seed)
+        self.seed = random.entropy(seed)
         self.rng = np.random.default_rng(self.seed)
         self.init = starts.read_init(post, init, options.chains)
         self.tuned = post.parametrization == "auto" and options.warmup >= warmup.MIN_TUNED

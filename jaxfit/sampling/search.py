@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._config import float_limits
-from jaxfit._rows import Rows
+from jaxfit._engine import keys
+from jaxfit._engine.config import float_limits
+from jaxfit._engine.rows import Rows
+from jaxfit.core.target import Target
 from jaxfit.sampling import metric as metrics
-from jaxfit.sampling import rng as keys
 from jaxfit.sampling.atlas import CHARTS, Atlas
 from jaxfit.sampling.metric import Metric
-from jaxfit.target import Target
 
 MAX_DIM = 64
 _GUESSES, _CLIMBERS, _STEPS = 256, 32, 60

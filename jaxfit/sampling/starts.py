@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit import _inputs
+from jaxfit._engine import inputs
 from jaxfit.checks import MASKED_NAN, culprits
 from jaxfit.posterior import Posterior
 from jaxfit.sampling.atlas import Atlas
@@ -31,7 +31,7 @@ def read_init(post: Posterior, init: Any, chains: int) -> Init:
     if init is None:
         return None
     if not isinstance(init, Mapping):
-        flat = _inputs.array("init", init).astype(float)
+        flat = inputs.array("init", init).astype(float)
         if flat.shape not in {(post.dim,), (chains, post.dim)}:
             raise ValueError(
                 f"init must be a dict of parameters, or have shape {(post.dim,)} or "
@@ -41,7 +41,7 @@ def read_init(post: Posterior, init: Any, chains: int) -> Init:
     supports = post.supports
     starts: list[dict[str, np.ndarray]] = [{} for _ in range(chains)]
     for name, value in init.items():
-        _inputs.choice("parameter in init:", name, supports)
+        inputs.choice("parameter in init:", name, supports)
         each = np.shape(value) == (chains, *supports[name].shape)
         for i, start in enumerate(starts):
             start[name] = supports[name].admit(

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxfit import _inputs
+from jaxfit._engine import inputs
+from jaxfit.core.priors import read
 from jaxfit.models.following import PRECISE, Following
 from jaxfit.models.lines.far import Reach
 from jaxfit.models.lines.model import MODELS, RANGES, validate
 from jaxfit.models.lines.noise import AVERAGE_ROUNDING, WORST_ROUNDING, floor, rough_line
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.priors import read
 
 _REACH = 5.0  # How far from the data's centre a line may pass, in standard deviations.
 _SIGNIFICANT = 10  # Errors.
@@ -54,7 +54,7 @@ def _frame(points: dict[str, np.ndarray], robust: bool) -> tuple[dict[str, Any],
             frame[f"{axis}_reach"] = list(reach)
             if len(fills := reach.fills(values, _FILL_RADII[axis])):
                 frame[f"{axis}_fills"] = fills
-        _inputs.require(axis, values, ~near | (abs(values) < _LARGEST), f"must be below {_LARGEST}")
+        inputs.require(axis, values, ~near | (abs(values) < _LARGEST), f"must be below {_LARGEST}")
         frame[f"{axis}_frame"] = [values[near].mean(), max(values[near].std(), np.median(errors))]
         used &= near
     return frame, used
@@ -102,7 +102,7 @@ def line(
             the place of `theta`'s, and one for `alpha` that of `alpha_p`'s.
         parametrization: "auto", "angle" or "slope".
     """
-    _inputs.choice("noise", noise, MODELS)
+    inputs.choice("noise", noise, MODELS)
     if y_err is None and not scatter:
         raise ValueError("Without scatter a line needs y_err.")
     if rho is not None and (x_err is None or y_err is None):

@@ -10,8 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit._config import float_limits
-from jaxfit.bijectors import Angle, Values
+from jaxfit._engine.config import float_limits
+from jaxfit.core.bijectors import Angle, Values
 from jaxfit.models.lines.far import Reach
 
 EVERY_ANGLE = -math.pi / 2, math.pi / 2

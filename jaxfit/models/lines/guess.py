@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._config import float_limits
-from jaxfit.bijectors import Values
+from jaxfit._engine.config import float_limits
+from jaxfit.core.bijectors import Values
 from jaxfit.models.lines.frame import coordinates, framed
 
 

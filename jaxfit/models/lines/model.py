@@ -14,15 +14,16 @@ import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
 
-from jaxfit import _inputs, priors
-from jaxfit.bijectors import Compose, Supports, Values
+from jaxfit._engine import inputs
+from jaxfit.core import priors
+from jaxfit.core.bijectors import Compose, Supports, Values
+from jaxfit.core.model import Model
+from jaxfit.core.priors import POSITIVE, REAL, UNIT
 from jaxfit.densities import mixture, normal_mixture, student_t
-from jaxfit.model import Model
 from jaxfit.models.lines.frame import EVERY_ANGLE, coordinates, framed, in_frame, is_far, is_fill
 from jaxfit.models.lines.guess import guess
 from jaxfit.models.lines.slope import Slope
 from jaxfit.models.lines.zoom import zoom
-from jaxfit.priors import POSITIVE, REAL, UNIT
 
 RANGES = {"theta": EVERY_ANGLE, "q": UNIT} | dict.fromkeys(
     ["sigma", "nu", "bg_sigma", "x_sigma"], POSITIVE
@@ -145,10 +146,10 @@ def _predict(p: Values, data: Any, key: Array, x: Any = None, y_err: Any = None)
     """The line and a new measurement: of each point again, or at the exact values `x`."""
     if x is not None or y_err is not None:
         typical = np.median(data.get("y_err", data.get("y_floor")))
-        new = _inputs.columns(
+        new = inputs.columns(
             x=data["x"] if x is None else x, y_err=typical if y_err is None else y_err
         )
-        _inputs.require("y_err", new["y_err"], new["y_err"] >= 0, "must not be negative")
+        inputs.require("y_err", new["y_err"], new["y_err"] >= 0, "must not be negative")
         data = (data if x is None else {k: data[k] for k in ("x_frame", "y_frame")}) | new
     (mean, variance), shape, keys = on_line(p, data), data["x"].shape, jax.random.split(key)
     if "q" in p:
@@ -165,7 +166,7 @@ def _predict(p: Values, data: Any, key: Array, x: Any = None, y_err: Any = None)
 
 def validate(data: Any) -> Any:
     named = {key: data[key] for key in ("x", "y", "y_err", "x_err", "rho") if key in data}
-    points = _inputs.columns(**named)
+    points = inputs.columns(**named)
     rules = {
         "y_err": (lambda v: v > 0, "must be positive"),
         "x_err": (lambda v: v >= 0, "must not be negative"),
@@ -173,7 +174,7 @@ def validate(data: Any) -> Any:
     }
     for name, (ok, rule) in rules.items():
         if name in points:
-            _inputs.require(name, points[name], ok(points[name]), rule)
+            inputs.require(name, points[name], ok(points[name]), rule)
     return data | points
 
 

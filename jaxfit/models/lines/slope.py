@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxfit.bijectors import Angle, Bijector, Supports, Values, renamed
+from jaxfit.core.bijectors import Angle, Bijector, Supports, Values, renamed
+from jaxfit.core.supports import Real
 from jaxfit.models.lines.frame import EVERY_ANGLE
-from jaxfit.supports import Real
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxfit.bijectors import Supports
-from jaxfit.supports import Interval, Positive, Real
+from jaxfit.core.bijectors import Supports
+from jaxfit.core.supports import Interval, Positive, Real
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

@@ -1,0 +1,1 @@
+"""Compiling, batching, caching and threads, with no knowledge of models or samplers."""

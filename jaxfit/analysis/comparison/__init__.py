@@ -1,0 +1,5 @@
+"""Compares fits by their leave-one-out predictions."""
+
+from jaxfit.analysis.comparison.ranking import compare
+
+__all__ = ["compare"]

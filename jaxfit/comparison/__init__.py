@@ -1,5 +1,0 @@
-"""Compares fits by their leave-one-out predictions."""
-
-from jaxfit.comparison.ranking import compare
-
-__all__ = ["compare"]

@@ -1,0 +1,35 @@
+"""Answers that need no sampler, and stored ones for the targets that have none."""
+
+from jaxfit.catalogue.shapes import BANANA, FUNNEL
+from jaxfit.models import hierarchical, lines
+from jaxfit.posterior import Posterior
+from jaxfit.references import closed, hierarchy, line, stored
+from jaxfit.references.marginal import Marginal
+
+__all__ = ["Marginal", "reference"]
+
+_METHODS = {
+    FUNNEL: closed.funnel,
+    BANANA: closed.banana,
+    hierarchical.BINOMIAL: hierarchy.integrate,
+    hierarchical.NORMAL: hierarchy.integrate,
+    **dict.fromkeys(lines.MODELS.values(), line.integrate),
+}
+
+
+def reference(post: Posterior) -> dict[str, Marginal]:
+    """Each parameter's posterior mean, sd, quantiles and tail probabilities, with their errors.
+
+    Lines and one-level binomial and normal hierarchies are integrated, on any data. The funnel and
+    the banana have closed forms. The catalogue's other targets store the results of long runs.
+
+    Raises:
+        ValueError: For any other posterior, and where the integration is not accurate enough.
+
+    Example:
+        sigma = jaxfit.reference(jaxfit.load("efron_morris"))["sigma"]
+        sigma.mean, sigma.sd, sigma.quantile(0.95), sigma.cdf(0.01)
+    """
+    if not isinstance(post, Posterior):
+        raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.")
+    return _METHODS.get(post.model, stored.look_up)(post.with_parametrization("centered"))
