@@ -59,7 +59,7 @@ def test_a_model_with_gamma_functions_keeps_its_density_and_loses_the_library_ca
 def test_a_namesake_of_betaln_is_left_alone():
     @jax.jit
     def _betaln(a, b):
-        return jaxbetaln(a, b) + 1
+        return jax_special.betaln(a, b) + 1
 
     value = with_stand_ins(_betaln, np.array(2.0), np.array(3.0))
     assert value == pytest.approx(1 - np.log(12))
