@@ -1,4 +1,4 @@
-"""Plain JAX log-densities, explicit bijectors, and fast HMC on BlackJAX's NUTS kernel.
+"""Plain JAX log-densities, explicit bijectors, and fast MCMC on BlackJAX's kernels.
 
 Importing this package turns on JAX's 64-bit mode and adds one option to `XLA_FLAGS`.
 """
@@ -6,7 +6,7 @@ Importing this package turns on JAX's 64-bit mode and adds one option to `XLA_FL
 from jaxfit._engine.config import enable_cache
 
 # isort: split
-from jaxfit import bench, densities, models, plots, studies
+from jaxfit import bench, densities, kernels, models, plots, studies, warmup
 from jaxfit._version import __version__
 from jaxfit.analysis.centering import centering
 from jaxfit.analysis.comparison import compare
@@ -14,6 +14,7 @@ from jaxfit.analysis.pointwise import pointwise
 from jaxfit.analysis.predict import predict
 from jaxfit.analysis.summary import summary
 from jaxfit.auto.build import Auto
+from jaxfit.auto.layer import Layer
 from jaxfit.catalogue import catalog, load
 from jaxfit.checks import check
 from jaxfit.core.bijectors import Angle, Bijector, Compose, NonCentered
@@ -22,7 +23,7 @@ from jaxfit.core.supports import Interval, Positive, Real
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, diagnose
 from jaxfit.posterior import Posterior
 from jaxfit.references import reference
-from jaxfit.sampling.api import adapt, sample
+from jaxfit.sampling import adapt, sample
 
 __all__ = [
     "Angle",
@@ -30,6 +31,7 @@ __all__ = [
     "Bijector",
     "Compose",
     "Interval",
+    "Layer",
     "Model",
     "NonCentered",
     "Positive",
@@ -47,6 +49,7 @@ __all__ = [
     "densities",
     "diagnose",
     "enable_cache",
+    "kernels",
     "load",
     "models",
     "plots",
@@ -56,4 +59,5 @@ __all__ = [
     "sample",
     "studies",
     "summary",
+    "warmup",
 ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxfit._engine import inputs
 from jaxfit._engine.store import is_foreign
-from jaxfit.auto.build import Auto, automatic, partially_centered
+from jaxfit.auto.build import Auto, automatic, partially_centered, prepend
 from jaxfit.core.bijectors import Bijector, Compose
 from jaxfit.core.model import Model
 from jaxfit.core.snapshot import Trace, snapshot
@@ -36,11 +36,14 @@ def build(model: Model, data: Any, requested: Parametrization) -> Target:
     base = requested if isinstance(requested, Bijector) else getattr(requested, "base", Compose())
     checked = model.validate is not None and not is_foreign(model)  # The bundled families are.
     functions = {} if checked else _trace_functions(model, data)
-    identity = isinstance(base, Compose) and not base.parts
-    bijector = None if identity else _trace_bijector(Target.build(model, data, base))
+    layers = requested.layers if isinstance(requested, Auto) else ()
+    identity = isinstance(base, Compose) and not base.parts and not layers
+    bijector = (
+        None if identity else _trace_bijector(prepend(Target.build(model, data, base), *layers))
+    )
     model = snapshot(
         model,
-        bijector if is_foreign(base) else None,
+        bijector if is_foreign((base, layers)) else None,
         **{name: trace for name, trace in functions.items() if is_foreign(trace.fn)},
     )
     if not checked:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from jaxfit._engine.compiled import call
 from jaxfit._engine.process import require_unforked
 from jaxfit.assembly import Parametrization, build
 from jaxfit.auto.build import Auto
+from jaxfit.auto.layer import Learned
 from jaxfit.core.bijectors import Bijector, Compose, Values
 from jaxfit.core.model import Model
 from jaxfit.core.target import Target
@@ -24,13 +25,6 @@ _unconstrain = jax.jit(Target.unconstrain)
 
 def _outputs(target: Target, x: Array) -> Values:
     return target.constrain(x) | {"obs": target.log_likelihood(x)}
-
-
-class Learned(NamedTuple):
-    """What warm-up learned about each element of a group."""
-
-    centering: np.ndarray
-    data_precision: np.ndarray
 
 
 class Posterior:

@@ -14,7 +14,7 @@ from jaxfit.core.bijectors import NonCentered
 from jaxfit.plots import studies as plots
 from jaxfit.plots._common import values
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.sampling.api import adapt
+from jaxfit.sampling import adapt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,7 +10,7 @@ import jaxfit
 from jaxfit._engine import lapack
 from jaxfit._engine.compiled import numbers_per_call
 from jaxfit._engine.jaxpr import equations
-from jaxfit.results.write import Draws
+from jaxfit.results.draws import Draws
 from tests.helpers import run_python
 
 

@@ -6,7 +6,7 @@ from jax.scipy import stats as jax_stats
 from scipy import special, stats
 
 import jaxfit
-from jaxfit._engine.jaxpr import with_stand_ins
+from jaxfit._engine.jaxpr import with_replacements
 from jaxfit._engine.special import betaln, lgamma
 
 RNG = np.random.default_rng(0)
@@ -59,7 +59,7 @@ def test_a_model_with_gamma_functions_keeps_its_density_and_loses_the_library_ca
 def test_a_namesake_of_betaln_is_left_alone():
     @jax.jit
     def _betaln(a, b):
-        return jax_special.betaln(a, b) + 1
+        return jax.scipy.special.betaln(a, b) + 1
 
-    value = with_stand_ins(_betaln, np.array(2.0), np.array(3.0))
+    value = with_replacements(_betaln, np.array(2.0), np.array(3.0))
     assert value == pytest.approx(1 - np.log(12))

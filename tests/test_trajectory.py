@@ -1,10 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxfit.sampling.run import Options, Run
 
 import jaxfit
 from jaxfit.sampling import trajectory
-from jaxfit.sampling.run import Options, Run
 from tests.helpers import assert_moments, load, long_fit, passing
 
 

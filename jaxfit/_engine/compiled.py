@@ -35,6 +35,11 @@ class _Signature:
         return isinstance(other, _Signature) and self.key == other.key
 
 
+def same_signature(first: Any, second: Any) -> bool:
+    """Whether code that was compiled for one pytree takes the other."""
+    return _Signature((first,)) == _Signature((second,))
+
+
 def per_signature(fn: Callable[..., T]) -> Callable[..., T]:
     """Caches a function whose result depends only on its arguments' structure and shapes."""
 
@@ -81,7 +86,7 @@ def _resident(target: Any, x64: bool) -> list[Any]:
     return [x if on_cpu and x.size <= _SMALL else jax.device_put(x) for x in pack(target)]
 
 
-def _unwrapped(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
+def unwrapped(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:
     return fn
 
 
@@ -103,10 +108,13 @@ def _gradient_text(target: Any) -> str | None:
 @per_signature
 def _submit(job: Box, *args: Any) -> Future[Any]:
     fn, wrap, gradient_only = job.content
-    path = store.locate(
-        (job.content, _Signature(args).key),
-        lambda: _gradient_text(args[0]) if gradient_only else None,
-    )
+
+    def foreign_text() -> str | None:
+        """The gradient's text stands for a user's model, but not for a user's kernel."""
+        only_the_model = not store.is_foreign(jax.tree.structure(args[1:]))
+        return _gradient_text(args[0]) if gradient_only and only_the_model else None
+
+    path = store.locate((job.content, _Signature(args).key), foreign_text)
     if path and (stored := store.load(path)):
         return pool(2, "compile").submit(lambda: stored)
     run, options = wrap(in_small_batches(_on_packed(fn, args)), args[0]), compiler_options()
@@ -124,7 +132,7 @@ def _submit(job: Box, *args: Any) -> Future[Any]:
 def submit(
     fn: Callable[..., Any],
     *args: Any,
-    wrap: Callable[..., Any] = _unwrapped,
+    wrap: Callable[..., Any] = unwrapped,
     gradient_only: bool = False,
 ) -> Future[Any]:
     """Traces `fn` for arguments like `args`, once, and compiles it in the background.
@@ -161,4 +169,4 @@ def numbers_per_call(target: Any) -> int:
 
     But each call first does the work that depends on the data alone, which must be worth it.
     """
-    return max(2**17, 4 * target.width)
+    return max(2**17, 4 * target.cost)

@@ -15,7 +15,7 @@ _LOOP_THRESHOLD = "xla_cpu_small_while_loop_byte_threshold"
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
 CACHE_BYTES = 128 * 2**20  # For JAX's cache, and again for `executables`.
 
-executables = ""  # The folder that `_store` uses, if any.
+executables = ""  # The folder that `store` uses, if any.
 
 
 def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:

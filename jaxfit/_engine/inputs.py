@@ -36,6 +36,13 @@ def count(name: str, value: Any, minimum: int, maximum: float = np.inf) -> int:
     return int(value)
 
 
+def positive(name: str, value: Any) -> float:
+    """A finite number above zero."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < np.inf):
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
+
+
 def choice(name: str, value: Any, options: Any) -> None:
     """Raises unless `value` is one of `options`."""
     if value not in list(options):

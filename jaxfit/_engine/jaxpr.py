@@ -104,7 +104,7 @@ def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
     return hoisted
 
 
-def _stand_in(eqn: Any) -> Callable[..., Array] | None:
+def _replacement(eqn: Any) -> Callable[..., Array] | None:
     name = eqn.params["name"] if _is_jit(eqn) else eqn.primitive.name
     if name not in {"lgamma", "_betaln"} or any(x.aval.dtype != jnp.float64 for x in eqn.invars):
         return None
@@ -116,13 +116,13 @@ def _stand_in(eqn: Any) -> Callable[..., Array] | None:
     return special.betaln if same else None
 
 
-def with_stand_ins(fn: Callable[..., Any], *args: Any) -> Any:
-    """`fn(*args)`, with the functions of `_special` in place of JAX's."""
+def with_replacements(fn: Callable[..., Any], *args: Any) -> Any:
+    """`fn(*args)`, with the functions of `special` in place of JAX's."""
 
     def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
-        return [own(*map(jnp.asarray, args))] if (own := _stand_in(eqn)) else bind(eqn, args)
+        return [own(*map(jnp.asarray, args))] if (own := _replacement(eqn)) else bind(eqn, args)
 
-    return call_with(rule, fn, args, lambda eqn: _is_jit(eqn) and not _stand_in(eqn))
+    return call_with(rule, fn, args, lambda eqn: _is_jit(eqn) and not _replacement(eqn))
 
 
 class Tagged:

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 
 class Static:
@@ -25,6 +26,10 @@ class Pytree:
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _trace(self, *names: str) -> None:
+        """Makes leaves of these attributes, which are integers or flags."""
+        vars(self).update({name: np.int64(getattr(self, name)) for name in names})
 
     def _flatten(self) -> tuple[list[Any], Any]:
         parts, structure = jax.tree.flatten(vars(self), is_leaf=Pytree.__instancecheck__)

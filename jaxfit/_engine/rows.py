@@ -17,7 +17,7 @@ from jaxfit._engine.lapack import FACTORISATIONS
 from jaxfit._engine.process import cores, pool
 from jaxfit._engine.pytree import Box
 
-_COSTLY = 1000  # From this width of a target on, rows are spread over the cores.
+_COSTLY = 1000  # From this cost of a target on, rows are spread over the cores.
 # Operations whose cost the size of their results does not show.
 _OPAQUE = FACTORISATIONS | {
     "scan", "while", "fft", "conv_general_dilated", "tridiagonal_solve",
@@ -77,8 +77,8 @@ class Rows:
         if on_cpu:
             self.batch = max(1, min(most, numbers_per_call(target) // width))
         else:
-            self.batch = max(1, min(16 * most, 2**24 // max(width, target.width)))
-        self.threads = cores() if on_cpu and not vectorize and target.width > _COSTLY else 1
+            self.batch = max(1, min(16 * most, 2**24 // max(width, target.cost)))
+        self.threads = cores() if on_cpu and not vectorize and target.cost > _COSTLY else 1
         rows = np.empty((self.batch, target.dim))
         self.compiled = submit(_over_rows(fn, vectorize), target, rows, 0)
 

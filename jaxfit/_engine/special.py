@@ -1,4 +1,4 @@
-"""Log-gamma and log-beta in plain arithmetic, which stand in for JAX's in a model's functions.
+"""Log-gamma and log-beta in plain arithmetic, which replace JAX's in a model's functions.
 
 On JAX 0.12 the first is a library call, and a loop with one in it is not one kernel. The second
 takes 600 operations. These are Stirling's series after eight steps of the recurrence.

@@ -11,7 +11,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 # The last JAX for Python 3.11 needs more help than later ones.
 OLD_JAX = jax.__version_info__ < (0, 11)
-_MAX_WIDTH = 2000  # Beyond it, dispatch costs little beside the arithmetic.
+_MAX_COST = 2000  # Beyond it, dispatch costs little beside the arithmetic.
 _NEEDS_RUNTIME = re.compile("custom_call|sort|top_k|fft|convolution|cholesky|triangular_solve")
 
 # For programs that run a few times.
@@ -33,12 +33,16 @@ def compiler_options() -> dict[str, Any]:
     return options
 
 
+def needs_runtime(jitted: Any, *args: Any) -> bool:
+    """Whether `as_one_kernel` must be kept from a loop that calls this function."""
+    return OLD_JAX and bool(_NEEDS_RUNTIME.search(jitted.lower(*args).as_text()))
+
+
 def _fits_one_kernel(target: Any) -> bool:
     """Whether a loop over this target's gradient both needs `as_one_kernel` and allows it."""
-    if not OLD_JAX or jax.default_backend() != "cpu" or target.width > _MAX_WIDTH:
+    if not OLD_JAX or jax.default_backend() != "cpu" or target.cost > _MAX_COST:
         return False
-    program = type(target).value_and_grad.lower(target, np.zeros(target.dim)).as_text()
-    return not _NEEDS_RUNTIME.search(program)
+    return not needs_runtime(type(target).value_and_grad, target, np.zeros(target.dim))
 
 
 def as_one_kernel(fn: Callable[..., Any], target: Any) -> Callable[..., Any]:

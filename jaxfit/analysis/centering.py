@@ -3,7 +3,8 @@
 import itertools
 from typing import TYPE_CHECKING
 
-from jaxfit.posterior import Learned, Posterior
+from jaxfit.auto.layer import Learned
+from jaxfit.posterior import Posterior
 from jaxfit.results.write import axes_of
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from jaxfit._engine.rows import Rows
 from jaxfit.analysis.origin import natural, posterior_of
 from jaxfit.core.target import Target
 from jaxfit.posterior import Posterior
+from jaxfit.results.draws import record_types
 from jaxfit.results.read import omitted
-from jaxfit.results.write import record_types
 
 if TYPE_CHECKING:
     from xarray import DataTree

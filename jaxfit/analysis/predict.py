@@ -11,8 +11,9 @@ from jaxfit._engine.store import is_foreign
 from jaxfit.analysis.origin import natural, posterior_of
 from jaxfit.mistakes.indices import refuse_in
 from jaxfit.posterior import Posterior
+from jaxfit.results.draws import require_memory
 from jaxfit.results.read import labels_of
-from jaxfit.results.write import axes_of, require_memory
+from jaxfit.results.write import axes_of
 
 if TYPE_CHECKING:
     from xarray import Dataset, DataTree

@@ -1,11 +1,12 @@
 """Assembles the `auto` and `partial` parametrizations of a target, before any fitting."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxfit._engine import inputs
 from jaxfit._engine.compiled import per_signature
 from jaxfit._engine.jaxpr import dependencies
 from jaxfit.auto.conditional import Conditional
@@ -30,13 +31,20 @@ class Auto:
         *groups: The groups to reparametrize, instead of all that can be found. Each is a name, or
             a `NonCentered` that gives its location and scale.
         base: A bijector to fit on top of, such as `Angle()`.
+        layers: Your own, for warm-up to fit. The built-in ones leave their parameters to them.
     """
 
     groups: tuple[str | NonCentered, ...]
     base: Bijector
+    layers: tuple[Layer, ...]
 
-    def __init__(self, *groups: str | NonCentered, base: Bijector | None = None) -> None:
-        vars(self).update(groups=groups, base=Compose() if base is None else base)
+    def __init__(
+        self, *groups: str | NonCentered, base: Bijector | None = None, layers: Sequence[Layer] = ()
+    ) -> None:
+        if not isinstance(layers, Sequence) or not all(isinstance(x, Layer) for x in layers):
+            raise ValueError(f"layers must be a list of jaxfit.Layer objects, not {layers!r}.")
+        base = Compose() if base is None else base
+        vars(self).update(groups=groups, base=base, layers=tuple(layers))
 
 
 def prepend(target: Target, *layers: Bijector) -> Target:
@@ -76,6 +84,20 @@ def _within_budget(names: Iterable[str], sizes: dict[str, int], budget: int) -> 
     return tuple(name for name, total in zip(ranked, totals, strict=True) if total <= budget)
 
 
+def _taken(layers: Iterable[Layer], sizes: dict[str, int]) -> list[str]:
+    """The parameters that a user's layers move."""
+    taken: list[str] = []
+    for layer in layers:
+        if not layer.moved:
+            raise ValueError(f"{type(layer).__name__}.moved must name at least one parameter.")
+        for name in layer.moved:
+            inputs.choice(f"parameter in {type(layer).__name__}:", name, sizes)
+            if name in taken:
+                raise ValueError(f"Only one layer may move {name!r}.")
+            taken.append(name)
+    return taken
+
+
 def automatic(target: Target, auto: Auto) -> Target:
     """`target` behind unfitted layers, which make it non-centered and change nothing else."""
     groups = find_groups(target, auto.groups)
@@ -85,17 +107,27 @@ def automatic(target: Target, auto: Auto) -> Target:
     top = [name for name in sizes if all(name != group.name for group in groups)]
     spreads = {name for group in groups for name in group.scales}
     spreads |= {n for n in top if not isinstance(constrain.supports[n], Real)}
-    scales = tuple(name for name in top if name in spreads)
+    taken = _taken(auto.layers, sizes)
+    scales = tuple(name for name in top if name in spreads and name not in taken)
     scalars = _within_budget((n for n in scales if sizes[n] == 1), sizes, _MAX_SCALES)
     locations = [name for name in top if name not in spreads]
+    free = [name for name in locations if name not in taken]
 
     layers: list[Layer] = []
-    if scalars and (names := _within_budget(locations, sizes, _MAX_ELEMENTS)):
+    if scalars and (names := _within_budget(free, sizes, _MAX_ELEMENTS)):
         layers.append(Rescale.initial(names, scalars, sizes))
     if scales:
         layers.append(Warp.initial(scales, sizes))
+
+    # A user's layer takes the place of the last group that it moves, or goes before all groups.
+    places = {group.name: i for i, group in enumerate(groups)}
+    placed = [(max(places.get(name, -1) for name in own.moved), own) for own in auto.layers]
+    layers += [own for place, own in placed if place < 0]
     for i, group in enumerate(groups):
-        # An element's stand-in covers the likelihood and the groups below it.
+        if group.name in taken:
+            layers += [own for place, own in placed if place == i]
+            continue
+        # An element's Gaussian approximation covers the likelihood and the groups below it.
         felt = _likelihood_inputs(target).union(*(lower.parents for lower in groups[i + 1 :]))
         above = [name for name in locations + [g.name for g in groups[:i]] if name in felt]
         whole = _within_budget(above, sizes, _MAX_ELEMENTS)

@@ -9,25 +9,26 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit.auto.groups import Group
-from jaxfit.auto.layer import Layer, gather, projector
+from jaxfit.auto.layer import Evidence, Layer, Learned, gather, projector
 from jaxfit.core.bijectors import Values
 
 
-class Survey(NamedTuple):
+class Statistics(NamedTuple):
     value: Any
     prior_precision: Any
     prior_information: Any
     scale: Any
     predictors: Any
     noise: Any
+    pull: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Conditional(Layer):
     """Samples a group as `mean + scale * z`, where mean and scale follow its parents.
 
-    Each element's likelihood gets a Gaussian stand-in, exp(b a - lambda a^2 / 2). With a prior of
-    precision P and mean m, that gives precision P + lambda and mean (P m + b) / (P + lambda).
+    Each element's likelihood gets a Gaussian approximation, exp(b a - lambda a^2 / 2). With a prior
+    of precision P and mean m, that gives precision P + lambda and mean (P m + b) / (P + lambda).
     So lambda = 0 is non-centered and a large lambda is centered.
 
     Attributes:
@@ -66,8 +67,15 @@ class Conditional(Layer):
         return cls(group, whole, averaged, noise, elements, elements, coupling, scalars, scalars)
 
     def centered(self) -> Self:
-        """The centered form, if this is the initial one."""
-        return replace(self, precision=np.ones_like(self.precision), pull=0.0)
+        """The form that changes nothing."""
+        return replace(
+            self,
+            precision=np.ones_like(self.precision),
+            information=np.zeros_like(self.information),
+            coupling=np.zeros_like(self.coupling),
+            exponents=np.zeros_like(self.exponents),
+            pull=0.0,
+        )
 
     def __repr__(self) -> str:
         return f"Conditional({self.group.name!r} | {', '.join(self.group.parents)})"
@@ -82,10 +90,10 @@ class Conditional(Layer):
 
     def _mean_and_scale(self, values: Values, data: Any) -> tuple[Array, Array]:
         precision, information = map(jnp.ravel, self.group.prior(values, data))
-        stand_in = self.information + self._predictors(values) @ self.coupling
+        b = self.information + self._predictors(values) @ self.coupling
         gain = jnp.exp(self.exponents @ (gather(values, self.noise) - self.noise_origin))
         variance = 1 / (self.pull * precision + gain * self.precision)
-        mean = variance * (self.pull * information + gain * stand_in)
+        mean = variance * (self.pull * information + gain * b)
         return mean.reshape(self.group.shape), jnp.sqrt(variance).reshape(self.group.shape)
 
     def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
@@ -97,23 +105,29 @@ class Conditional(Layer):
         mean, scale = self._mean_and_scale(values, data)
         return values | {self.group.name: (values[self.group.name] - mean) / scale}
 
-    def survey(self, values: Values, data: Any) -> Survey:
+    def statistics(self, values: Values, data: Any) -> Statistics:
         precision, information = self.group.prior(values, data)
-        return Survey(
+        return Statistics(
             values[self.group.name].ravel(),
             precision.ravel(),
             information.ravel(),
             self._mean_and_scale(values, data)[1].ravel(),
             self._predictors(values),
             gather(values, self.noise),
+            jnp.full(1, self.pull),
         )
 
-    def fit(self, survey: Survey, scores: np.ndarray) -> Self:
+    def fit(self, evidence: Evidence) -> Self:
         """Regresses what the prior leaves of each element's gradient on the element itself."""
-        value, predictors = survey.value, survey.predictors
-        observed = scores / survey.scale + survey.prior_precision * value - survey.prior_information
-        origin = survey.noise.mean(0)
-        noise, exponents = survey.noise - origin, np.zeros_like(self.exponents)
+        statistics, scores = evidence.statistics, evidence.gradients
+        value, predictors = statistics.value, statistics.predictors
+        observed = (
+            scores / statistics.scale
+            + statistics.prior_precision * value
+            - statistics.prior_information
+        )
+        origin = statistics.noise.mean(0)
+        noise, exponents = statistics.noise - origin, np.zeros_like(self.exponents)
         # Too few draws cannot tell the predictors apart.
         design = (predictors - predictors.mean(0)) * (len(value) > 3 * predictors.shape[1])
         project = projector(design)
@@ -129,7 +143,7 @@ class Conditional(Layer):
             if remaining:
                 fitted = information + design @ coupling - precision * value
                 exponents = exponents + _gain_step(
-                    noise, fitted * survey.scale, score * survey.scale
+                    noise, fitted * statistics.scale, score * statistics.scale
                 )
 
         return replace(
@@ -142,10 +156,14 @@ class Conditional(Layer):
             pull=1.0,
         )
 
-    def centering(self, survey: Survey) -> np.ndarray:
-        """The data's typical share of each element's precision: 0 is non-centered, 1 centered."""
-        share = 1 - self.pull * survey.prior_precision * survey.scale**2
-        return np.median(share, axis=0).clip(0, 1)
+    def alternatives(self) -> dict[str, Self]:
+        return {"centered": self.centered(), "groups alone": self}
+
+    def learned(self, statistics: Statistics) -> dict[str, Learned]:
+        """Centering is the data's typical share of an element's precision."""
+        share = 1 - statistics.pull * statistics.prior_precision * statistics.scale**2
+        found = np.median(share, axis=0).clip(0, 1), self.precision / self.group.unit**2
+        return {self.group.name: Learned(*(each.reshape(self.group.shape) for each in found))}
 
 
 def _gain_step(noise: np.ndarray, fitted: np.ndarray, score: np.ndarray) -> np.ndarray:

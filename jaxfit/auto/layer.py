@@ -1,8 +1,8 @@
-"""What the fitted bijectors share."""
+"""Bijectors that warm-up can fit."""
 
 import abc
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,10 +11,37 @@ from jax import Array
 from jaxfit.core.bijectors import Bijector, Values
 
 
-class Layer(Bijector):
-    """A bijector on some real parameters, which can be fitted to draws and their gradients.
+class Learned(NamedTuple):
+    """What warm-up learned about each element of a group."""
 
-    Fitting is least squares in NumPy. It takes a millisecond and compiles nothing.
+    centering: np.ndarray
+    data_precision: np.ndarray
+
+
+class Evidence(Protocol):
+    """What a warm-up window says about one layer. Each part is computed only if it is read."""
+
+    @property
+    def settled(self) -> bool:
+        """Whether the chains have found the posterior's bulk, and the window is long."""
+
+    @property
+    def statistics(self) -> Any:
+        """The results of `Layer.statistics`, with a leading axis of draws."""
+
+    @property
+    def gradients(self) -> np.ndarray:
+        """Of the log-density at those draws, in the layer's present inputs, as (draw, element)."""
+
+    @property
+    def draws(self) -> np.ndarray:
+        """More draws of the layer's outputs, as (draw, element). They cost no gradients."""
+
+
+class Layer(Bijector):
+    """A bijector on some unconstrained parameters, which warm-up fits to draws and gradients.
+
+    Pass yours to `Auto(layers=...)`. Fitting runs in NumPy, and compiles nothing.
     """
 
     @property
@@ -23,17 +50,23 @@ class Layer(Bijector):
         """The parameters that it changes."""
 
     @abc.abstractmethod
-    def survey(self, values: Values, data: Any) -> Any:
-        """What `fit` needs to know of one draw, given on the model's side of this layer."""
+    def fit(self, evidence: Evidence) -> Self:
+        """A layer of the same shapes that makes its inputs more nearly standard normal."""
 
-    @abc.abstractmethod
-    def fit(self, survey: Any, scores: np.ndarray) -> Self:
-        """The layer that makes its inputs most nearly standard normal.
+    def statistics(self, values: Values, data: Any) -> Any:
+        """What `fit` needs of one draw, given on the model's side. By default, those values."""
+        return values
 
-        Args:
-            survey: The results of `survey`, with a leading axis of draws.
-            scores: The log-density's gradients with respect to this layer's inputs, flattened.
+    def alternatives(self) -> dict[str, Self]:
+        """Simpler forms of a fitted layer, to be tried if the whole fit is poor.
+
+        Forms of one name are tried together, and layers that have none are then as they started.
         """
+        return {}
+
+    def learned(self, statistics: Any) -> dict[str, Learned]:
+        """What `centering` reports of a fitted layer, given the statistics of the form in use."""
+        return {}
 
 
 def gather(values: Values, names: Sequence[str]) -> Array:

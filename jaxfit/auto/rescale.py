@@ -9,11 +9,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit._engine.linalg import fisher_covariance, power
-from jaxfit.auto.layer import Layer, gather, projector, scatter
+from jaxfit.auto.layer import Evidence, Layer, gather, projector, scatter
 from jaxfit.core.bijectors import Values
 
 
-class Survey(NamedTuple):
+class Statistics(NamedTuple):
     value: Any
     features: Any
     log_scale: Any
@@ -68,14 +68,17 @@ class Rescale(Layer):
         z = (white - features @ self.shifts) * jnp.exp(-features @ self.log_scales)
         return scatter(values, self.names, z)
 
-    def survey(self, values: Values, data: Any) -> Survey:
+    def statistics(self, values: Values, data: Any) -> Statistics:
         features = self._features(values)
-        return Survey(gather(values, self.names), features, features @ self.log_scales)
+        return Statistics(gather(values, self.names), features, features @ self.log_scales)
 
-    def fit(self, survey: Survey, scores: np.ndarray) -> Self:
+    def fit(self, evidence: Evidence) -> Self:
         """Descends the Fisher divergence, the mean of |z + gradient|^2, from a standard normal."""
-        features, mean = survey.features, survey.value.mean(0)
-        x, g = survey.value - mean, (scores * np.exp(-survey.log_scale)) @ self.inverse_root
+        if not evidence.settled:
+            return self
+        statistics, scores = evidence.statistics, evidence.gradients
+        features, mean = statistics.features, statistics.value.mean(0)
+        x, g = statistics.value - mean, (scores * np.exp(-statistics.log_scale)) @ self.inverse_root
         units = (np.mean(x**2, 0) / np.var(g, 0)) ** 0.25
         covariance = fisher_covariance(x / units, (g - g.mean(0)) * units)
         root, inverse_root = (

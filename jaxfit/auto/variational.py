@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit._engine.keys import threefry_key
 from jaxfit.core.bijectors import Compose, NonCentered
 from jaxfit.core.target import Target
 
@@ -53,6 +54,6 @@ def fit_centering(target: Target, given: tuple[Array, Array]) -> dict[str, Array
         updates, state = optimiser.update(gradient, state)
         return (optax.apply_updates(params, updates), state), None
 
-    keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), _STEPS)
+    keys = jax.random.split(threefry_key(seed), _STEPS)
     ((_, _, logits), _), _ = jax.lax.scan(step, (initial, optimiser.init(initial)), keys)
     return jax.tree.map(jax.nn.sigmoid, logits)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxfit.auto.layer import Layer, gather, scatter
+from jaxfit.auto.layer import Evidence, Layer, gather, scatter
 from jaxfit.core.bijectors import Values
 
 _MIN_SLOPE = 0.05  # In standard deviations. It keeps either tail from going flat.
@@ -77,14 +77,17 @@ class Warp(Layer):
         )
         return scatter(values, self.names, newton(z, goal))
 
-    def survey(self, values: Values, data: Any) -> Array:
-        return gather(values, self.names)
+    def statistics(self, values: Values, data: Any) -> tuple[()]:
+        return ()
 
-    def fit(self, survey: np.ndarray, scores: np.ndarray | None = None) -> Self:
+    def fit(self, evidence: Evidence) -> Self:
         """Matches quantiles, with the fewest ramps that the draws clearly call for."""
-        n, normal = len(survey), NormalDist()  # SciPy's would add 0.3 s to every process.
+        if not evidence.settled:
+            return self
+        draws = evidence.draws
+        n, normal = len(draws), NormalDist()  # SciPy's would add 0.3 s to every process.
         z = np.linspace(-1, 1, 25) * normal.inv_cdf(1 - 1 / n)
-        ordered = np.sort(survey, axis=0)
+        ordered = np.sort(draws, axis=0)
         quantiles = ordered[np.clip([round(normal.cdf(at) * (n + 1)) for at in z], 1, n) - 1].T
         centre, spread = quantiles[:, len(z) // 2], ordered.std(0)
         spread = np.where(spread > 0, spread, self.weights.sum(0))

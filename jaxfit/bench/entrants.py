@@ -14,7 +14,7 @@ from jaxfit._engine.rows import Rows
 from jaxfit.core.target import Target
 from jaxfit.diagnostics import SamplingNote, SamplingWarning
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.sampling.api import sample
+from jaxfit.sampling import sample
 
 if TYPE_CHECKING:
     from xarray import DataTree

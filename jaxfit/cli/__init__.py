@@ -10,10 +10,10 @@ from typing import Any
 from jaxfit import studies
 from jaxfit._engine.config import enable_cache
 from jaxfit._version import __version__
+from jaxfit.chains.placement import METHODS
 from jaxfit.cli import fit, research
 from jaxfit.cli.output import printable
 from jaxfit.models.lines import MODELS
-from jaxfit.sampling.placement import METHODS
 
 BAD_INPUT, INTERRUPTED = 2, 130
 

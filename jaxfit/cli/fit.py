@@ -22,7 +22,7 @@ from jaxfit.cli.table import Column, Table
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, diagnose
 from jaxfit.models.lines import MODELS
 from jaxfit.posterior import Posterior
-from jaxfit.sampling.api import sample
+from jaxfit.sampling import sample
 
 if TYPE_CHECKING:
     from xarray import DataTree

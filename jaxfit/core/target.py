@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._engine.jaxpr import with_stand_ins
+from jaxfit._engine.jaxpr import with_replacements
 from jaxfit._engine.pytree import Box, Pytree
 from jaxfit.core.bijectors import Bijector, Compose, Constrain, Values
 from jaxfit.core.model import Model
@@ -19,7 +19,7 @@ from jaxfit.core.model import Model
 def _density(call: Box, params: Values) -> Any:
     """One of a model's densities, traced once for all the programs that use it."""
     model, name, data = call.content
-    return with_stand_ins(lambda params: getattr(model, name)(params, data), params)
+    return with_replacements(lambda params: getattr(model, name)(params, data), params)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Target(Pytree):
         return sum(math.prod(shape) for _, shape in self.layout)
 
     @property
-    def width(self) -> int:
+    def cost(self) -> int:
         """About how many numbers one evaluation holds: the dimension plus the data's rows."""
         return self.dim + max((len(x) for x in jax.tree.leaves(self.data) if np.ndim(x)), default=0)
 

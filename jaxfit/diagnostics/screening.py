@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxfit.diagnostics.verdict import MAX_RHAT, MIN_ESS, Diagnosis, judge
+from jaxfit.diagnostics.verdict import MAX_RHAT, MIN_ESS, Diagnosis, free_elements, judge
 from jaxfit.results.read import parameters
 
 if TYPE_CHECKING:
@@ -57,7 +57,10 @@ def screen(fit: "DataTree") -> Diagnosis:
     """A quick `diagnose`. It never fails a run that `diagnose` passes."""
     found = parameters(fit)
     superchains = int(fit.attrs.get("superchains", 0))
-    scores = [_suspicion(_end_to_end(parameter.draws, superchains)) for parameter in found]
+    scores = [
+        np.where(free, _suspicion(_end_to_end(parameter.draws, superchains)), 0)
+        for parameter, free in zip(found, free_elements(found), strict=True)
+    ]
     ranked = np.argsort(-np.concatenate(scores), kind="stable")[:_MOST_SUSPECTS]
     starts = np.cumsum([0, *map(len, scores)])
     examined = []

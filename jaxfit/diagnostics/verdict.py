@@ -21,6 +21,7 @@ MAX_DIVERGENT = 0.001
 MAX_SATURATED = 0.05
 MIN_BFMI = 0.3
 MIN_DRAWS = 8
+_FEWEST_FOR_BFMI = 100  # Shorter chains are pooled.
 
 
 class SamplingWarning(UserWarning):
@@ -49,12 +50,14 @@ class Diagnosis:
         divergences: How many kept draws diverged.
         notes: In the form of problems, but no fault of the run: several modes, or a posterior that
             piles up against a bound.
+        bfmi: The lowest chain's E-BFMI, or NaN for a kernel without an energy.
     """
 
     problems: tuple[Problem, ...]
     divergences: int
     statistics: Statistics
     notes: tuple[Problem, ...] = ()
+    bfmi: float = np.nan
 
     @property
     def ok(self) -> bool:
@@ -93,12 +96,29 @@ def _extreme(reduce: Any, values: np.ndarray) -> float:
     return float(reduce(values)) if len(values) else np.nan
 
 
+def free_elements(found: list[Parameter]) -> list[np.ndarray]:
+    """Which elements are to be judged.
+
+    One that has a single value in all chains is fixed by the model, as the corner of a Cholesky
+    factor is. But if nothing moves at all, the chains are frozen.
+    """
+
+    def free(draws: np.ndarray) -> np.ndarray:
+        first = draws[:1, :1]
+        fixed = (np.isfinite(first) & (draws[:, -1:] == first)).all((0, 1))
+        fixed[fixed] = (draws[..., fixed] == first[..., fixed]).all((0, 1))
+        return ~fixed
+
+    masks = [free(parameter.draws) for parameter in found]
+    return masks if any(mask.any() for mask in masks) else [~mask for mask in masks]
+
+
 def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diagnosis:
     """The verdict from the sampler's statistics and the given elements of each parameter."""
     stats = {
         name: variable.transpose("chain", "draw").values
         for name, variable in group(fit, "sample_stats").items()
-        if name in {"diverging", "energy", "reached_max_treedepth", "mode"}
+        if name in {"diverging", "energy", "energy_change", "reached_max_treedepth", "mode"}
     }
     divergences = int(np.sum(stats.get("diverging", 0)))
     chains, length, _ = examined[0][0].draws.shape
@@ -108,7 +128,7 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
         return Diagnosis((problem,), divergences, statistics)
 
     names = [parameter.element(i) for parameter, indices in examined for i in indices]
-    problems = list(_sampler_problems(fit, stats))
+    problems = list(_sampler_problems(fit, stats, bfmi := _bfmi(stats)))
     if names:
         draws = [parameter.draws[..., indices] for parameter, indices in examined]
         values = np.moveaxis(np.concatenate(draws, axis=-1, dtype=float), -1, 0)
@@ -118,7 +138,9 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
     remarks = [*notes.bounds(fit, found)]
     if "mode" in stats:
         remarks += notes.modes(stats["mode"].astype(int), found)
-    return Diagnosis(tuple(problems), divergences, statistics, tuple(remarks))
+    return Diagnosis(
+        tuple(problems), divergences, statistics, tuple(remarks), _extreme(np.min, bfmi)
+    )
 
 
 def _parameter_problems(values: np.ndarray, stats: Statistics, min_ess: int) -> Iterator[Problem]:
@@ -160,7 +182,20 @@ def _divergence_site(fit: "DataTree", diverging: np.ndarray) -> str:
     return site
 
 
-def _sampler_problems(fit: "DataTree", stats: dict[str, np.ndarray]) -> Iterator[Problem]:
+def _bfmi(stats: dict[str, np.ndarray]) -> np.ndarray:
+    """Each chain's E-BFMI, from single transitions even where the draws are thinned."""
+    if "energy" not in stats:
+        return np.empty(0)
+    energy = stats["energy"]
+    change = stats.get("energy_change", np.diff(energy))
+    axis = None if energy.shape[1] < _FEWEST_FOR_BFMI else 1
+    with np.errstate(all="ignore"):
+        return np.atleast_1d(np.mean(change**2, axis) / energy.var(axis))
+
+
+def _sampler_problems(
+    fit: "DataTree", stats: dict[str, np.ndarray], bfmi: np.ndarray
+) -> Iterator[Problem]:
     form = fit.attrs.get("parametrization")
     reparametrize = {
         "auto": "Give the scale parameters firmer priors",
@@ -171,16 +206,10 @@ def _sampler_problems(fit: "DataTree", stats: dict[str, np.ndarray]) -> Iterator
         site = _divergence_site(fit, diverging)
         reason = f"{diverging.sum()} of {diverging.size} draws were divergent{site}."
         yield Problem("divergences", reason, f"{reparametrize}, or raise target_accept.")
-    if "energy" in stats:
-        energy = stats["energy"]
-        if energy.shape[1] < 100:  # Too short to be judged one by one.
-            energy = energy.reshape(1, -1)
-        with np.errstate(all="ignore"):
-            bfmi = np.mean(np.diff(energy) ** 2, axis=1) / energy.var(1)
-        if (bfmi < MIN_BFMI).any():
-            chain = np.nanargmin(bfmi)
-            reason = f"E-BFMI of chain {chain} is {bfmi[chain]:.2f}, below {MIN_BFMI}."
-            yield Problem("bfmi", reason, f"{reparametrize}.")
+    if (bfmi < MIN_BFMI).any():
+        chain = np.nanargmin(bfmi)
+        reason = f"E-BFMI of chain {chain} is {bfmi[chain]:.2f}, below {MIN_BFMI}."
+        yield Problem("bfmi", reason, f"{reparametrize}.")
     if (share := np.mean(stats.get("reached_max_treedepth", 0))) > MAX_SATURATED:
         reason = f"{share:.0%} of the trajectories were cut off at the maximum tree depth."
         yield Problem("tree_depth", reason, 'Try metric="dense" or "low_rank", or raise max_depth.')
@@ -194,4 +223,5 @@ def diagnose(fit: "DataTree") -> Diagnosis:
         if not diagnosis.ok:
             print(diagnosis)
     """
-    return judge(fit, [(p, np.arange(p.draws.shape[-1])) for p in parameters(fit)])
+    found = parameters(fit)
+    return judge(fit, list(zip(found, map(np.flatnonzero, free_elements(found)), strict=True)))

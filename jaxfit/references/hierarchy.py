@@ -45,7 +45,7 @@ def _top(target: Target, u_mu: Any, u_sigma: Any) -> tuple[dict[str, Array], Any
     return _constrain(target).forward({"mu": u_mu, "sigma": u_sigma}, target.data)
 
 
-def _stand_in(data: Any) -> tuple[Array, Array]:
+def _unpooled_estimates(data: Any) -> tuple[Array, Array]:
     """Each group's own estimate and its precision."""
     if "effect" in data:
         return data["effect"], data["se"] ** -2
@@ -68,7 +68,7 @@ def _converge(step: Callable[..., Any], centre: Array, width: Array) -> tuple[Ar
 class _Node(NamedTuple):
     """One (mu, sigma): its log-density, and each group's evidence and moments given it."""
 
-    level: Any
+    logdensity: Any
     evidence: Any
     mean: Any
     variance: Any
@@ -84,7 +84,7 @@ def _node(target: Target, u_mu: Array, u_sigma: Array, shift: Any) -> _Node:
         slope, bend = jax.jvp(jax.grad(lambda z: terms(z).sum()), (z,), (jnp.ones_like(z),))
         return z - jnp.clip(slope / bend, -1 / p["sigma"], 1 / p["sigma"]), jax.lax.rsqrt(-bend)
 
-    own, precision = _stand_in(target.data)
+    own, precision = _unpooled_estimates(target.data)
     start = precision * p["sigma"] * (own - p["mu"]) / (1 + precision * p["sigma"] ** 2)
     peak, width = _converge(newton, start, jnp.ones_like(start))
     nodes, log_weights = _rule(shift, jnp)
@@ -94,8 +94,8 @@ def _node(target: Target, u_mu: Array, u_sigma: Array, shift: Any) -> _Node:
     share = jnp.exp(mass - evidence[None])
     mean = (share * z).sum(0)
     variance = (share * (z - mean[None]) ** 2).sum(0)
-    level = log_prior(p, target.data) + log_det + evidence.sum()
-    return _Node(level, evidence, p["mu"] + p["sigma"] * mean, p["sigma"] ** 2 * variance)
+    logdensity = log_prior(p, target.data) + log_det + evidence.sum()
+    return _Node(logdensity, evidence, p["mu"] + p["sigma"] * mean, p["sigma"] ** 2 * variance)
 
 
 @jax.jit
@@ -133,21 +133,21 @@ def _group_density(
 def _peak(target: Target, u_sigma: Array) -> Array:
     """For one sigma: the peak in mu, its width, and Laplace's log-density of sigma."""
 
-    def level(u_mu: Array) -> Array:
-        return _node(target, u_mu, u_sigma, 0.5).level
+    def logdensity(u_mu: Array) -> Array:
+        return _node(target, u_mu, u_sigma, 0.5).logdensity
 
     def newton(centre: Array, width: Array) -> tuple[Array, Array]:
-        left, middle, right = jax.lax.map(level, centre + width * jnp.array([-1.0, 0.0, 1.0]))
+        left, middle, right = jax.lax.map(logdensity, centre + width * jnp.array([-1.0, 0.0, 1.0]))
         bend, most = jnp.maximum(2 * middle - left - right, 0.1), 2 + jnp.abs(centre - start)
         step = jnp.clip(width * (right - left) / (2 * bend), -most, most)
         return centre + step, jnp.minimum(width * bend**-0.5, 10 + width)
 
-    own, precision = _stand_in(target.data)
+    own, precision = _unpooled_estimates(target.data)
     weights = precision / (1 + precision * _top(target, u_sigma, u_sigma)[0]["sigma"] ** 2)
     pooled = _constrain(target).inverse({"mu": weights @ own / weights.sum()}, target.data)["mu"]
     start = jnp.nan_to_num(pooled, posinf=0, neginf=0)  # The prior may rule it out.
     centre, width = _converge(newton, start, jnp.array(0.3))
-    return jnp.array([centre, width, level(centre) + jnp.log(width)])
+    return jnp.array([centre, width, logdensity(centre) + jnp.log(width)])
 
 
 def _ridge(target: Target, u_sigma: np.ndarray) -> np.ndarray:
@@ -159,9 +159,9 @@ def _bracket(target: Target) -> tuple[float, float]:
     low, high = -34.0, 22.0
     for _ in range(8):
         u = np.linspace(low, high, 29)
-        level = np.nan_to_num(_ridge(target, u)[2], nan=-np.inf)
-        reach = level + 2 * np.maximum(u - u[level.argmax()], 0)
-        inside = np.flatnonzero(reach > level.max() - _DEPTH)
+        logdensity = np.nan_to_num(_ridge(target, u)[2], nan=-np.inf)
+        reach = logdensity + 2 * np.maximum(u - u[logdensity.argmax()], 0)
+        inside = np.flatnonzero(reach > logdensity.max() - _DEPTH)
         low, high = u.take([inside[0] - 1, inside[-1] + 1], mode="clip")
         if len(inside) > len(u) * 0.7:
             break
@@ -183,9 +183,11 @@ class _Rule:
         self.centre, self.width = centre[:, 0], width[:, 0]
         rows = [_row(target, *u, shift) for u in zip(self.u_mu, u_sigma, strict=True)]
         self.nodes = _Node(*map(np.array, zip(*rows, strict=True)))
-        level = self.nodes.level
-        self.level = np.maximum(np.nan_to_num(level - np.nanmax(level), nan=-600), -600)
-        self.weight = np.exp(self.level + log_weights) * width
+        logdensity = self.nodes.logdensity
+        self.logdensity = np.maximum(
+            np.nan_to_num(logdensity - np.nanmax(logdensity), nan=-600), -600
+        )
+        self.weight = np.exp(self.logdensity + log_weights) * width
         self.weight /= self.weight.sum()
 
     def uncovered(self) -> float:
@@ -193,7 +195,7 @@ class _Rule:
 
         If the density of mu still rises at the last node of any sigma, that may be all of it.
         """
-        highest = np.nan_to_num(self.nodes.level, nan=-np.inf).argmax(1)
+        highest = np.nan_to_num(self.nodes.logdensity, nan=-np.inf).argmax(1)
         if np.isin(highest, [0, _NODES - 1]).any():
             return 1.0
         return float(self.weight[:, [0, -1]].sum() + self.weight[[0, -1]].sum())
@@ -211,7 +213,7 @@ class _Rule:
         return Estimate(*self._moments(nodes), self._values("sigma", u), _cdf(density))
 
     def mu(self, u: np.ndarray) -> Estimate:
-        rows = zip(self.u_mu, self.level, strict=True)
+        rows = zip(self.u_mu, self.logdensity, strict=True)
         levels = np.array(
             [scipy.interpolate.CubicSpline(*row, extrapolate=False)(u) for row in rows]
         )

@@ -1,8 +1,8 @@
 """Lines by quasi-Monte Carlo quadrature: Sobol nodes, mapped onto a cover of the posterior.
 
-A product rule cannot reach the six to eight dimensions of a mixture with scatter. The cover is an
-atlas that starts from the modes, with wider copies of its charts and one as wide as the prior.
-Independent scramblings of the nodes give the errors.
+A product rule cannot reach the six to eight dimensions of a mixture with scatter. The cover is a
+mixture that starts from the modes, with wider copies of its components and one as wide as the
+prior. Independent scramblings of the nodes give the errors.
 """
 
 from typing import Any
@@ -14,12 +14,11 @@ from jax import Array
 
 from jaxfit._engine.rows import Rows
 from jaxfit.core.target import Target
+from jaxfit.modes import mixture as mixtures
+from jaxfit.modes.mixture import COMPONENTS, Mixture
+from jaxfit.modes.search import Search
 from jaxfit.posterior import Posterior
 from jaxfit.references.marginal import Estimate, Marginal, judge, require_accuracy
-from jaxfit.sampling import atlas as charts
-from jaxfit.sampling.atlas import Atlas
-from jaxfit.sampling.metric import Metric
-from jaxfit.sampling.search import Search
 
 _MOST_POINTS, _MOST_OUTLIER_PROBABILITIES = 100_000, 200
 _REPLICATES, _PILOTS = 8, 6
@@ -71,31 +70,29 @@ def _evaluate(target: Target, x: Array) -> tuple[Array, dict[str, Array]]:
     return target.logdensity(x), small
 
 
-def _nodes(atlas: Atlas, uniform: np.ndarray) -> np.ndarray:
-    """Maps the unit cube, of two dimensions more, onto the atlas."""
-    chart = np.searchsorted(np.cumsum(atlas.weight)[:-1], uniform[:, 0])
-    normal, nu = scipy.special.ndtri(uniform[:, 1:] + 2.0**-32), charts.freedom(atlas.mean.shape[1])
+def _nodes(mixture: Mixture, uniform: np.ndarray) -> np.ndarray:
+    """Maps the unit cube, of two dimensions more, onto the mixture."""
+    component = np.searchsorted(np.cumsum(mixture.weight)[:-1], uniform[:, 0])
+    normal, nu = (
+        scipy.special.ndtri(uniform[:, 1:] + 2.0**-32),
+        mixtures.freedom(mixture.mean.shape[1]),
+    )
     table = np.linspace(-6.5, 6.5, 4001)  # The exact quantile function is slow.
     log_spread = np.interp(
         normal[:, 0], table, np.log(scipy.special.chdtri(nu, scipy.special.ndtr(table)) / nu) / 2
     )
     t = normal[:, 1:] * np.exp(-log_spread)[:, None]
-    return atlas.mean[chart] + np.einsum("nij,nj->ni", atlas.root[chart], t)
+    return mixture.mean[component] + np.einsum("nij,nj->ni", mixture.root[component], t)
 
 
-def _widened(atlas: Atlas, unit: Metric) -> Atlas:
-    used, dim = np.count_nonzero(atlas.weight), len(unit.scale)
-    weight, mean, scale = (
-        atlas.weight[:used],
-        atlas.mean[:used],
-        (atlas.root @ atlas.root.mT)[:used],
-    )
-    return Atlas.build(
+def _widened(mixture: Mixture) -> Mixture:
+    used, dim = mixture.size, mixture.mean.shape[1]
+    weight, mean, scale = mixture.weight[:used], mixture.mean[:used], mixture.scale
+    return Mixture.build(
         np.concatenate([weight, 0.15 * weight, [0.2]]),
         np.concatenate([mean, mean, np.zeros((1, dim))]),
         np.concatenate([scale, 5 * scale, 1.5 * np.eye(dim)[None]]),
         np.zeros(2 * used + 1),
-        [unit] * (2 * used + 1),
     )
 
 
@@ -106,34 +103,32 @@ def integrate(post: Posterior) -> dict[str, Marginal]:
     if points > _MOST_POINTS:
         raise ValueError(f"A reference takes at most {_MOST_POINTS:,} points, not {points:,}.")
     gradient = Rows(Target.value_and_grad, target, width=target.dim, most=128)
-    compute = Rows(_evaluate, target, width=target.width, most=4096, vectorize=True)
-    unit, batch = Metric.identity(post.dim, 0), min(_BATCH, 2 ** int(np.log2(2**27 / points)))
+    compute = Rows(_evaluate, target, width=target.cost, most=4096, vectorize=True)
+    batch = min(_BATCH, 2 ** int(np.log2(2**27 / points)))
 
-    def weigh(cover: Atlas, sobol: Sobol) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+    def weigh(cover: Mixture, sobol: Sobol) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
         x = _nodes(cover, sobol.random(batch))
-        level, values = compute(target, x)
-        log_weight = np.nan_to_num(level - np.log(charts.density(cover, x)), nan=-np.inf)
-        return x, level, log_weight, values
+        logdensity, values = compute(target, x)
+        log_weight = np.nan_to_num(logdensity - np.log(mixtures.density(cover, x)), nan=-np.inf)
+        return x, logdensity, log_weight, values
 
     def sobol() -> Sobol:
         return Sobol(post.dim + 2, seed=rng)
 
     with np.errstate(all="ignore"):
-        atlas = Search(target, gradient)(
-            rng, rng.uniform(-1, 1, (4, post.dim)), unit, charts.CHARTS
-        )
-        if atlas is None:
+        mixture = Search(target, gradient)(rng, rng.uniform(-1, 1, (4, post.dim)), COMPONENTS)
+        if mixture is None:
             raise ValueError("The log-density is not finite anywhere that was tried.")
         for _ in range(_PILOTS):
-            x, level, log_weight, values = weigh(_widened(atlas, unit), sobol())
+            x, logdensity, log_weight, values = weigh(_widened(mixture), sobol())
             chance = np.exp(log_weight - log_weight.max())
             chance = np.minimum(chance, 50 * chance.mean())
             drawn = rng.choice(batch, batch // 4, p=chance / chance.sum())
-            atlas = charts.refit(
-                charts.grow(atlas, x[drawn], level[drawn], rng), x[drawn], None, unit
+            mixture = mixtures.fit(
+                mixtures.grow(mixture, x[drawn], logdensity[drawn], rng), x[drawn]
             )
 
-        cover = _widened(atlas, unit)
+        cover = _widened(mixture)
         peak, sequences = weigh(cover, sobol())[2].max(), [sobol() for _ in range(_REPLICATES)]
         tallies = {name: _Tally(v[drawn]) for name, v in values.items()}
         for done in range(1, max(1, int(min(_MOST_NODES, _MOST_WORK / points)) // batch) + 1):

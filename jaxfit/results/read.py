@@ -65,5 +65,3 @@ def labels_of(fit: "DataTree") -> dict[str, np.ndarray]:
 
 def omitted(fit: "DataTree") -> list[str]:
     return json.loads(fit.attrs.get("omitted", "[]"))
-
-

@@ -13,10 +13,11 @@ import scipy  # Its subpackages load on first use.
 
 from jaxfit.analysis.comparison.loo import columns
 from jaxfit.analysis.pointwise import pointwise
+from jaxfit.chains.options import Options
 from jaxfit.diagnostics import screen
 from jaxfit.posterior import Posterior, discounted
-from jaxfit.sampling.api import draw
-from jaxfit.sampling.run import Options
+from jaxfit.sampling import draw
+from jaxfit.warmup import NAMES
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -35,7 +36,7 @@ class _Rung(NamedTuple):
 
 
 class Refitter:
-    """Refits a fit's posterior with its own settings, which compiles nothing."""
+    """Refits a fit's posterior with its own settings, but always with the default kernel."""
 
     def __init__(self, fit: "DataTree", post: Posterior, refits: int | None) -> None:
         attrs = fit.attrs
@@ -44,12 +45,13 @@ class Refitter:
             key: min(int(attrs[key]), most) for key, most in _LONGEST.items()
         }
         gradients = attrs["draw_gradients"] / attrs["draws"] * sum(self.options.values())
-        affordable = np.clip(_MOST_WORK / (gradients * post.target.width), 2, _MOST_REFITS)
+        affordable = np.clip(_MOST_WORK / (gradients * post.target.cost), 2, _MOST_REFITS)
         self.left = int(affordable) if refits is None else refits
         self.options |= {key: int(attrs[key]) for key in ("chains", "max_depth", "max_modes")}
-        self.options |= {
-            key: attrs[key] for key in ("metric", "chain_method", "target_accept", "kernel")
-        }
+        self.options |= {key: attrs[key] for key in ("metric", "chain_method")}
+        if attrs["kernel"] in {"nuts", "hmc"} and 0 < attrs["target_accept"] < 1:
+            self.options["target_accept"] = attrs["target_accept"]
+        self.adaptation = attrs["adaptation"] if attrs.get("adaptation") in NAMES else "auto"
 
     def __call__(self, row: int) -> float:
         """The row's elpd, or NaN if the refits ran out or could not be trusted."""
@@ -69,7 +71,7 @@ class Refitter:
                 break
             self.left -= 1
             post, seed = discounted(self.post, row, weight), np.array([row, attempt, self.left])
-            fit = draw(post, Options(**self.options), seed, None, progress=False)
+            fit = draw(post, Options(**self.options), "auto", self.adaptation, seed)
             if fit.attrs["interrupted"]:
                 raise KeyboardInterrupt
             if screen(fit).ok:

@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from jaxfit._engine import inputs
+from jaxfit.chains.chains import Chains
 from jaxfit.checks import MASKED_NAN, culprits
+from jaxfit.modes.mixture import Mixture
 from jaxfit.posterior import Posterior
-from jaxfit.sampling.atlas import Atlas
-from jaxfit.sampling.chains import Chains
 
 # Chains start uniformly within the first radius of the origin. Those that fail try the rest.
 _RADII = (2.0, *[2.0, 0.5, 0.1, 2.0, 8.0] * 20)
+_FIRST_STEP, _UNTUNED_STEP = 1.0, 0.1  # With a warm-up, and without one.
+_SUPERCHAINS, _MANY_CHAINS = 8, 64
+_DISPERSION = 3  # The half-width of a uniform offset, in standard deviations.
 
 Init = np.ndarray | list[dict[str, np.ndarray]] | None
 
 
 def superchains(chains: int) -> int:
     """How many starting points many chains share, for nested R-hat. They take them in turn."""
-    return 8 if chains >= 64 else 0
+    return _SUPERCHAINS if chains >= _MANY_CHAINS else 0
 
 
 def _sources(chains: int) -> np.ndarray:
@@ -63,8 +66,12 @@ def _impose(post: Posterior, x: np.ndarray, given: dict[str, np.ndarray]) -> np.
     )
 
 
-def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator) -> None:
-    """Moves each chain to its first finite starting point."""
+def start(chains: Chains, init: Init = None) -> Chains:
+    """Each chain at its first finite starting point, with all that warm-up learned forgotten."""
+    post, rng = chains.posterior, chains.rng("starts")
+    unit = chains.metric.diagonal(np.zeros(post.dim), np.ones(post.dim))
+    chains = chains.replace(target=post.target, metric=unit, learned=None)
+    chains = chains.with_step_size(_FIRST_STEP if chains.options.warmup else _UNTUNED_STEP)
     position, logdensity, gradient = (np.array(x) for x in chains.state[:3])
     waiting, finite = np.arange(len(position)), None
     for radius in _RADII:
@@ -74,11 +81,12 @@ def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator)
         elif init is not None:
             x = np.array([_impose(post, row, init[i]) for i, row in zip(waiting, x, strict=True)])
         position[waiting] = x
-        logdensity[waiting], gradient[waiting] = chains.evaluate(chains.target, x)
+        logdensity[waiting], gradient[waiting] = chains.evaluate(x)
         waiting = np.flatnonzero(~(np.isfinite(logdensity) & np.isfinite(gradient).all(1)))
         if not len(waiting):
             source = _sources(len(position)) if init is None else slice(None)
-            return chains.move(position[source], logdensity[source], gradient[source])
+            state = chains.state.at(position[source], logdensity[source], gradient[source])
+            return chains.replace(state=state)
         if (usable := np.isfinite(logdensity[waiting])).any():
             finite = position[waiting[usable.argmax()]].copy()  # Only its gradient is at fault.
     where = "at init" if init is not None else f"at any of {len(_RADII)} random starting points"
@@ -94,12 +102,12 @@ def start(post: Posterior, chains: Chains, init: Init, rng: np.random.Generator)
     )
 
 
-def disperse(chains: Chains, atlas: Atlas, rng: np.random.Generator) -> None:
-    """Deals the chains out to the charts, about two standard deviations from their centres."""
+def disperse(chains: Chains, mixture: Mixture) -> Chains:
+    """Deals the chains out to the components, about two standard deviations from their centres."""
     count, dim = chains.state.position.shape
-    chart = np.arange(count) % np.count_nonzero(atlas.weight)
-    offset = np.einsum("cij,cj->ci", atlas.root[chart], rng.uniform(-3, 3, (count, dim)))
-    x = (atlas.mean[chart] + offset)[_sources(count)]
-    logdensity, gradient = chains.evaluate(chains.target, x)
-    if np.isfinite(logdensity).all() and np.isfinite(gradient).all():
-        chains.move(x, logdensity, gradient)
+    component = np.arange(count) % mixture.size
+    z = chains.rng("dispersal").uniform(-_DISPERSION, _DISPERSION, (count, dim))
+    x = mixture.mean[component] + np.einsum("cij,cj->ci", mixture.root[component], z)
+    moved = chains.moved_to(x[_sources(count)])
+    finite = np.isfinite(moved.state.logdensity).all() and np.isfinite(moved.state.gradient).all()
+    return moved if finite else chains

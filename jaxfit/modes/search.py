@@ -13,9 +13,7 @@ from jaxfit._engine import keys
 from jaxfit._engine.config import float_limits
 from jaxfit._engine.rows import Rows
 from jaxfit.core.target import Target
-from jaxfit.sampling import metric as metrics
-from jaxfit.sampling.atlas import CHARTS, Atlas
-from jaxfit.sampling.metric import Metric
+from jaxfit.modes.mixture import COMPONENTS, Mixture
 
 MAX_DIM = 64
 _GUESSES, _CLIMBERS, _STEPS = 256, 32, 60
@@ -23,6 +21,11 @@ _SAME_GUESS = 0.05
 _NEGLIGIBLE = 10  # In log mass, below the heaviest mode.
 _WIDEST = 2.0  # The most that a peak's standard deviation may be.
 _BARRIER = 1.0  # Peaks are one mode unless the log-density dips this much between them.
+_FIRST_WIDTH = 0.1  # A peak's assumed standard deviation, before any curvature is known.
+_SAME_PEAK = 4  # A squared Mahalanobis distance.
+_OPTIMISM, _HOPELESS = 20, 50  # A climb ends if this many times its gain leaves it this far behind.
+_LEAST_GAIN, _LEAST_DAMPING = 0.01, 1e-3  # Below either, a climb has arrived.
+_FEWEST_CLIMBERS, _CHEAP = 6, 500  # Beyond that cost of a target, there are fewer climbers.
 
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -40,9 +43,9 @@ class Peaks(NamedTuple):
     """Points with their log-densities, and the normal approximation at each."""
 
     x: np.ndarray
-    level: np.ndarray
+    logdensity: np.ndarray
     step: np.ndarray  # Newton's.
-    gain: np.ndarray  # What that step should add to the level.
+    gain: np.ndarray  # What that step should add to the log-density.
     covariance: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Peaks":
@@ -50,14 +53,14 @@ class Peaks(NamedTuple):
 
     @property
     def log_mass(self) -> np.ndarray:
-        return self.level + np.linalg.slogdet(self.covariance)[1] / 2
+        return self.logdensity + np.linalg.slogdet(self.covariance)[1] / 2
 
 
 def _expand(evaluate: Evaluate, x: np.ndarray, width: np.ndarray) -> Peaks:
     """Differences the gradient over a small part of `width`. Negative curvature is flipped."""
     h, eye = float_limits().eps ** 0.3 * width, np.eye(x.shape[1])
-    level, g = evaluate(x[:, None] + np.vstack([0 * eye[0], eye]) * h[:, None])
-    usable = np.isfinite(level[:, 0]) & np.isfinite(g).all((1, 2))
+    logdensity, g = evaluate(x[:, None] + np.vstack([0 * eye[0], eye]) * h[:, None])
+    usable = np.isfinite(logdensity[:, 0]) & np.isfinite(g).all((1, 2))
     g = np.where(usable[:, None, None], g, 0.0)
     hessian = (g[:, :1] - g[:, 1:]) / h[..., None]
     units = (np.abs(np.einsum("kii->ki", hessian)) + _WIDEST**-2) ** -0.5
@@ -68,40 +71,41 @@ def _expand(evaluate: Evaluate, x: np.ndarray, width: np.ndarray) -> Peaks:
     step = np.einsum("kij,kj->ki", covariance, g[:, 0])
     gain = np.einsum("ki,ki->k", step, g[:, 0]) / 2
     step /= np.maximum(1, np.abs(step).max(1, keepdims=True))
-    return Peaks(x, np.where(usable, level[:, 0], -np.inf), step, gain, covariance)
+    return Peaks(x, np.where(usable, logdensity[:, 0], -np.inf), step, gain, covariance)
 
 
 def _unshadowed(peaks: Peaks) -> np.ndarray:
     """Which have no higher one within their own normal approximation, or within its."""
     gaps = peaks.x[None] - peaks.x[:, None]
     near = np.einsum("ijd,ijd->ij", gaps @ np.linalg.inv(peaks.covariance), gaps)
-    rank = np.argsort(np.argsort(-peaks.level, kind="stable"))
-    return ~((np.maximum(near, near.T) < 4) & (rank[None] < rank[:, None])).any(1)
+    rank = np.argsort(np.argsort(-peaks.logdensity, kind="stable"))
+    return ~((np.maximum(near, near.T) < _SAME_PEAK) & (rank[None] < rank[:, None])).any(1)
 
 
 def _climb(evaluate: Evaluate, x: np.ndarray) -> Peaks:
     """Newton's method from all of `x` at once, with shorter steps for those that fall."""
-    peaks, stride = _expand(evaluate, x, np.full_like(x, 0.1)), np.ones(len(x))
+    peaks, damping = _expand(evaluate, x, np.full_like(x, _FIRST_WIDTH)), np.ones(len(x))
     for _ in range(_STEPS):
-        hopeful = peaks.level + 20 * peaks.gain + 5 * _NEGLIGIBLE > peaks.level.max(initial=-np.inf)
+        best = peaks.logdensity.max(initial=-np.inf)
+        hopeful = peaks.logdensity + _OPTIMISM * peaks.gain + _HOPELESS > best
         alive = _unshadowed(peaks) & hopeful
-        peaks, stride = peaks.take(alive), stride[alive]
-        moving = np.flatnonzero((peaks.gain > 0.01) & (stride > 1e-3))
+        peaks, damping = peaks.take(alive), damping[alive]
+        moving = np.flatnonzero((peaks.gain > _LEAST_GAIN) & (damping > _LEAST_DAMPING))
         if not len(moving):
             break
         old = peaks.take(moving)
         width = np.sqrt(np.einsum("kii->ki", old.covariance))
-        new = _expand(evaluate, old.x + stride[moving, None] * old.step, width)
-        higher = new.level > old.level
+        new = _expand(evaluate, old.x + damping[moving, None] * old.step, width)
+        higher = new.logdensity > old.logdensity
         for field, values in zip(peaks, new, strict=True):
             field[moving[higher]] = values[higher]
-        stride[moving] = np.minimum(1, stride[moving] * np.where(higher, 2, 0.25))
+        damping[moving] = np.minimum(1, damping[moving] * np.where(higher, 2, 0.25))
     return peaks
 
 
-def _promising(x: np.ndarray, level: np.ndarray, count: int) -> np.ndarray:
+def _promising(x: np.ndarray, logdensity: np.ndarray, count: int) -> np.ndarray:
     """The guesses that lie furthest from any better one, with a preference for good ones."""
-    x = x[np.argsort(-np.nan_to_num(level, nan=-np.inf), kind="stable")]
+    x = x[np.argsort(-np.nan_to_num(logdensity, nan=-np.inf), kind="stable")]
     lengths = np.einsum("nd,nd->n", x, x)
     gaps = np.sqrt(np.abs(lengths[:, None] + lengths - 2 * x @ x.T))
     isolation = np.where(np.tri(len(x), k=-1, dtype=bool), gaps, np.inf).min(1)
@@ -114,7 +118,7 @@ def _modes(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
     first, second = np.triu_indices(len(peaks.x), 1)
     along = np.linspace(0.1, 0.9, 5)[:, None, None]
     lowest = evaluate(along * peaks.x[first] + (1 - along) * peaks.x[second])[0].min(0)
-    joined = lowest > np.minimum(peaks.level[first], peaks.level[second]) - _BARRIER
+    joined = lowest > np.minimum(peaks.logdensity[first], peaks.logdensity[second]) - _BARRIER
     mode = np.arange(len(peaks.x))
     for i, j in reversed(list(zip(first[joined], second[joined], strict=True))):
         mode[mode == j] = i
@@ -128,27 +132,23 @@ class Search:
         self.target, self.evaluate = target, functools.partial(value_and_grad, target)
         self.guess = target.model.guess and Rows(_guess, target, width=target.dim, most=_GUESSES)
 
-    def __call__(
-        self, rng: np.random.Generator, starts: np.ndarray, unit: Metric, most: int
-    ) -> Atlas | None:
-        """A chart for each of the `most` heaviest peaks, or None if no climb found one."""
+    def __call__(self, rng: np.random.Generator, starts: np.ndarray, most: int) -> Mixture | None:
+        """A component for each of the `most` heaviest peaks, or None if no climb found one."""
         evaluate = self.evaluate
         if self.guess:
-            x = self.guess(self.target, rng.integers(2**24, size=(_GUESSES, len(unit.scale))) * 1.0)
+            x = self.guess(self.target, rng.integers(2**24, size=(_GUESSES, self.target.dim)) * 1.0)
             x = x[np.unique(np.round(x / _SAME_GUESS), axis=0, return_index=True)[1]]
             # Much data makes each climb costly, and leaves only a few modes in contention.
-            count = int(np.clip(_CLIMBERS * 500 / self.target.width, 6, _CLIMBERS))
+            count = int(np.clip(_CLIMBERS * _CHEAP / self.target.cost, _FEWEST_CLIMBERS, _CLIMBERS))
             starts = np.vstack([_promising(x, evaluate(x)[0], count), starts])
         peaks = _climb(evaluate, starts.astype(float))
         if not len(mass := peaks.log_mass):
             return None
-        heavy = np.argsort(-mass)[: min(most, CHARTS, np.sum(mass > mass.max() - _NEGLIGIBLE))]
+        heavy = np.argsort(-mass)[: min(most, COMPONENTS, np.sum(mass > mass.max() - _NEGLIGIBLE))]
         peaks = peaks.take(heavy)
-        return Atlas.build(
+        return Mixture.build(
             np.exp((mass[heavy] - mass.max()) / 2),  # Flattened, since it is only an estimate.
             peaks.x,
             peaks.covariance,
             _modes(evaluate, peaks),
-            [metrics.from_covariance(unit, covariance) for covariance in peaks.covariance],
-            jumps=len(heavy) > 1,
         )

@@ -4,21 +4,22 @@ import functools
 import sys
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfit._engine.compiled import numbers_per_call, pack, resident, submit
+from jaxfit._engine.compiled import numbers_per_call, pack, resident, submit, unwrapped
 from jaxfit._engine.lapack import in_small_batches
 from jaxfit._engine.process import cores, pool
 from jaxfit._engine.xla import as_one_kernel
+from jaxfit.chains.loop import Chain, Transition, advance
 from jaxfit.core.target import Target
-from jaxfit.sampling.kernel import Kernel, Settings, State, Step, advance
+from jaxfit.kernels.base import State
+from jaxfit.kernels.step_size import StepSize
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
 _FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bundles of the second.
@@ -26,43 +27,47 @@ _FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bu
 # Takes a slice of the chains, the index of their first new row, and those rows, with axes
 # (chain, row, column).
 Sink = Callable[[slice, int, np.ndarray], None]
-Own = tuple[Any, Any]  # The chains' keys and states, with a row for each chain.
+# The chains' keys, their states as one matrix, and their kernel's memory. Each array costs a call
+# as much as a short block does.
+Own = tuple[Any, Any, Any]
+Shared = tuple[Transition, Any]  # With the counts that `advance` takes.
+_SCALARS = 2 + len(StepSize._fields)
 
 
-def _as_rows(state: State, xp: Any) -> Any:
-    """One array, since each costs a call as much as a short block does."""
-    position, logdensity, gradient, step, iteration = state
-    return xp.concatenate([xp.stack([logdensity, iteration, *step], -1), position, gradient], -1)
+def _as_rows(chain: Chain, xp: Any) -> Own:
+    key, state, step_size = chain
+    scalars = xp.stack([state.logdensity, state.iteration, *step_size], -1)
+    return key, xp.concatenate([scalars, state.position, state.gradient], -1), state.memory
 
 
-def _from_rows(rows: Any) -> State:
-    dim = (rows.shape[-1] - 7) // 2
-    logdensity, iteration, size, average, count, error, goal = (rows[..., i] for i in range(7))
-    step = Step(size, average, count.astype(int), error, goal)
-    return State(rows[..., 7:-dim], logdensity, rows[..., -dim:], step, iteration.astype(int))
+def _from_rows(key: Any, rows: Any, memory: Any) -> Chain:
+    dim = (rows.shape[-1] - _SCALARS) // 2
+    logdensity, iteration, *rest = (rows[..., i] for i in range(_SCALARS))
+    position, gradient, step_size = rows[..., _SCALARS:-dim], rows[..., -dim:], StepSize(*rest)
+    state = State(position, logdensity, gradient, iteration.astype(int), memory)
+    return Chain(key, state, step_size._replace(step=step_size.step.astype(int)))
 
 
-def _advance(target: Target, shared: Any, key: Array, row: Array, **static: Any) -> Any:
-    state, block = advance(target, shared[0], shared[1], key, _from_rows(row), **static)
-    return _as_rows(state, jnp), block
+def _advance(target: Target, shared: Shared, own: Own, *, rows: int) -> Any:
+    chain, block = advance(target, *shared, _from_rows(*own), rows=rows)
+    return *_as_rows(chain, jnp)[1:], block
 
 
 @functools.cache
-def _in_turn(kernel: Kernel, rows: int) -> Callable[..., Any]:
-    def run(target: Target, shared: tuple[Settings, Array], own: Own) -> Any:
-        block = functools.partial(_advance, kernel=kernel, rows=rows)
+def _in_turn(rows: int) -> Callable[..., Any]:
+    def run(target: Target, shared: Shared, own: Own) -> Any:
+        block = functools.partial(_advance, target, shared, rows=rows)
         if len(own[0]) > 1:
-            return jax.lax.map(lambda one: block(target, shared, *one), own)
-        result = block(target, shared, *jax.tree.map(lambda x: x[0], own))
-        return jax.tree.map(lambda x: x[None], result)
+            return jax.lax.map(block, own)
+        return jax.tree.map(lambda x: x[None], block(jax.tree.map(lambda x: x[0], own)))
 
     return run
 
 
 @functools.cache
-def _together(kernel: Kernel, rows: int, devices: int) -> Callable[..., Any]:
-    def run(target: Target, shared: tuple[Settings, Array], own: Own) -> Any:
-        return jax.vmap(functools.partial(_advance, target, shared, kernel=kernel, rows=rows))(*own)
+def _together(rows: int, devices: int) -> Callable[..., Any]:
+    def run(target: Target, shared: Shared, own: Own) -> Any:
+        return jax.vmap(functools.partial(_advance, target, shared, rows=rows))(own)
 
     if devices == 1:
         return run
@@ -78,7 +83,11 @@ def _together(kernel: Kernel, rows: int, devices: int) -> Callable[..., Any]:
 def _take(own: Any, start: int, size: int) -> Any:
     """`size` chains. Spare places repeat the last chain, and are discarded."""
     rows = np.arange(start, start + size)
-    return tuple(x.take(rows, 0, mode="clip") for x in own)
+    return jax.tree.map(lambda x: x.take(rows, 0, mode="clip"), own)
+
+
+def _concatenate(parts: Iterable[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 class _Local:
@@ -88,12 +97,12 @@ class _Local:
     Elsewhere one call runs them all, under `vmap` on each device.
 
     Args:
-        shared: Examples of the settings and the counts that `advance` takes.
+        wrap: Marks the loop on a CPU, as `submit` takes it.
     """
 
     longest = sys.maxsize  # The most rows in a block.
 
-    def __init__(self, method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> None:
+    def __init__(self, method: str, target: Target, shared: Shared, own: Own, wrap: Any) -> None:
         count, devices = len(own[0]), jax.local_device_count()
         over_cores = method == "auto" or (method == "parallel" and devices == 1)
         if method == "sequential" or (over_cores and jax.default_backend() == "cpu"):
@@ -102,34 +111,32 @@ class _Local:
             self.name = "parallel" if self.workers > 1 else "sequential"
             rows = numbers_per_call(target) // target.dim
             self.rows = int(np.clip(rows, 4 * self.size, 2048)) // self.size
-            start = functools.partial(submit, _in_turn(kernel, self.rows), wrap=as_one_kernel)
+            start = functools.partial(submit, _in_turn(self.rows), wrap=wrap)
         else:
             devices = 1 if method == "vectorized" else min(devices, count)
             self.size, self.workers = -(-count // devices) * devices, 1
             self.name = "parallel" if devices > 1 else "vectorized"
             self.rows = int(np.clip(2**21 // (count * target.dim), 4, 256))
-            start = functools.partial(submit, _together(kernel, self.rows, devices))
+            start = functools.partial(submit, _together(self.rows, devices))
         self.compiled = start(target, shared, _take(own, 0, self.size), gradient_only=True)
 
-    def __call__(
-        self, target: Target, shared: Any, own: Own, sink: Sink
-    ) -> tuple[np.ndarray, float]:
-        """Returns the new states, and the seconds that the block took."""
+    def __call__(self, target: Target, shared: Shared, own: Own, sink: Sink) -> tuple[Any, float]:
+        """Returns the new states and memory, and the seconds that the block took."""
         run, count, begin = self.compiled.result(), len(own[0]), time.perf_counter()
-        packed, (settings, (length, thin)) = resident(target), shared
+        packed, (transition, (length, thin)) = resident(target), shared
         parts = {row: min(self.rows, length - row) for row in range(0, length, self.rows)}
-        given = {rows: pack((settings, np.array([rows, thin]))) for rows in set(parts.values())}
+        given = {rows: pack((transition, np.array([rows, thin]))) for rows in set(parts.values())}
 
-        def bundle(start: int) -> np.ndarray:
-            (keys, state), used = _take(own, start, self.size), min(self.size, count - start)
+        def bundle(start: int) -> Any:
+            (keys, *state), used = _take(own, start, self.size), min(self.size, count - start)
             for row, rows in parts.items():
-                out = run(packed, given[rows], [keys.ravel(), state.ravel()])
-                state, block = map(np.asarray, out[:2])
+                out = run(packed, given[rows], pack((keys, *state)))
+                *state, block = jax.tree.map(np.asarray, out[:3])
                 sink(slice(start, start + used), row, block[:used, :rows])
-            return state[:used]
+            return jax.tree.map(lambda x: x[:used], state)
 
         states = pool(self.workers, "chains").map(bundle, range(0, count, self.size))
-        return np.concatenate(list(states)), time.perf_counter() - begin
+        return _concatenate(states), time.perf_counter() - begin
 
 
 class _Hosts:
@@ -138,9 +145,9 @@ class _Hosts:
     Each process then holds all draws, and makes the same decisions in warm-up.
     """
 
-    def __init__(self, method: str, kernel: Kernel, target: Target, shared: Any, own: Own) -> None:
+    def __init__(self, method: str, target: Target, shared: Shared, own: Own, wrap: Any) -> None:
         self.size = -(-len(own[0]) // jax.process_count())
-        self.local = _Local(method, kernel, target, shared, _take(own, 0, self.size))
+        self.local = _Local(method, target, shared, _take(own, 0, self.size), wrap)
         self.name, self.compiled = self.local.name, self.local.compiled
         self.longest = self.local.rows  # What is gathered at once.
         self._require_agreement(target, shared, own)
@@ -161,9 +168,7 @@ class _Hosts:
                 "options, on the same kind of machine."
             )
 
-    def __call__(
-        self, target: Target, shared: Any, own: Own, sink: Sink
-    ) -> tuple[np.ndarray, float]:
+    def __call__(self, target: Target, shared: Shared, own: Own, sink: Sink) -> tuple[Any, float]:
         self._require_agreement(target.bijector, shared, own)
         mine, length = _take(own, jax.process_index() * self.size, self.size), int(shared[1][0])
         blocks: dict[int, np.ndarray] = {}
@@ -175,21 +180,28 @@ class _Hosts:
         block = np.concatenate([blocks[i] for i in sorted(blocks)]).take(rows, 1, mode="clip")
         state, block, seconds = self._gather((state, block, np.array([seconds])))
         sink(slice(None), 0, block[: len(own[0]), :length])
-        return state[: len(own[0])], float(np.max(seconds))
+        return _take(state, 0, len(own[0])), float(np.max(seconds))
 
 
 class Placement:
-    """The arrangement that `chain_method` asks for, with its compilation under way."""
+    """The arrangement that `chain_method` asks for, with its compilation under way.
+
+    Args:
+        needs_runtime: Whether the kernel calls a library, so that its loop cannot be fused.
+    """
 
     def __init__(
-        self, method: str, kernel: Kernel, target: Target, shared: Any, keys: Any, state: State
+        self, method: str, target: Target, transition: Transition, chain: Chain, needs_runtime: bool
     ) -> None:
         kind = _Hosts if jax.process_count() > 1 else _Local
-        self._run = run = kind(method, kernel, target, shared, (keys, _as_rows(state, np)))
+        shared, wrap = (transition, np.ones(2, int)), unwrapped if needs_runtime else as_one_kernel
+        self._run = run = kind(method, target, shared, _as_rows(chain, np), wrap)
         self.name, self.longest, self.compiled = run.name, run.longest, run.compiled
 
     def __call__(
-        self, target: Target, shared: Any, keys: Any, state: State, sink: Sink
-    ) -> tuple[State, float]:
-        rows, seconds = self._run(target, shared, (keys, _as_rows(state, np)), sink)
-        return _from_rows(rows), seconds
+        self, target: Target, transition: Transition, chain: Chain, rows: int, thin: int, sink: Sink
+    ) -> tuple[Chain, float]:
+        """Runs a block of `rows * thin` transitions. Also returns the seconds that it took."""
+        shared = transition, np.array([rows, thin])
+        state, seconds = self._run(target, shared, _as_rows(chain, np), sink)
+        return _from_rows(chain.key, *state), seconds

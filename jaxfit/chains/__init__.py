@@ -1,0 +1,1 @@
+"""Chains as a value, the compiled loop that advances them, and where that loop runs."""

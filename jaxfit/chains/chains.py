@@ -1,0 +1,218 @@
+"""A set of chains as a frozen value, which runs in blocks."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxfit._engine.compiled import same_signature
+from jaxfit._engine.pytree import Box
+from jaxfit._engine.rows import Rows
+from jaxfit.auto.layer import Learned
+from jaxfit.chains.loop import STATS, Chain, Transition
+from jaxfit.chains.options import Options
+from jaxfit.chains.placement import Placement, Sink
+from jaxfit.chains.window import Window
+from jaxfit.core.target import Target
+from jaxfit.kernels.base import Kernel, State
+from jaxfit.kernels.inspection import inspect
+from jaxfit.kernels.metric import Metric
+from jaxfit.kernels.step_size import DualAveraging, StepSize
+from jaxfit.modes.jumps import ModeJumps
+from jaxfit.posterior import Posterior
+
+_BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait...
+_QUICK_ROWS = 10**6  # ...with up to this many rows of data, over all chains.
+_FIRST_PACE, _COSTLY = 32, 10_000  # A costlier target's first block is one iteration.
+_WINDOW_NUMBERS, _FEWEST_ROWS = 2**20, 8  # What a window keeps.
+
+
+def _value_and_grad(target: Target, x: Any) -> Any:
+    return target.value_and_grad(x)
+
+
+def _silent(iterations: int, divergences: int) -> None:
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Chains:
+    """Chains that share a target, a kernel and a metric. Each has its own point and step size.
+
+    Nothing changes it: its methods return new chains. The draws do not depend on where blocks
+    end, so those can follow the clock.
+
+    Attributes:
+        posterior: In the coordinates that the chains start in.
+        target: Its log-density in the coordinates that they are in now.
+        state: With a leading axis of chains.
+        thin: How many transitions make one kept draw.
+        learned: Of each group, once the coordinates are fitted.
+        misfit: The Fisher divergence from a standard normal that the last fit left.
+        gradients: How many the transitions have used.
+        restarts: How many times warm-up has moved a chain that was lost.
+        report: Called after each block with its iterations and its divergences.
+    """
+
+    posterior: Posterior
+    options: Options
+    target: Target
+    kernel: Kernel
+    metric: Metric
+    jumps: ModeJumps | None
+    averaging: DualAveraging
+    keys: np.ndarray
+    state: State
+    step_state: StepSize
+    evaluator: Rows
+    pace: int  # The iterations that should fit in a block.
+    thin: int = 1
+    learned: dict[str, Learned] | None = None
+    misfit: float = np.inf
+    gradients: int = 0
+    restarts: int = 0
+    report: Callable[[int, int], None] = _silent
+    fingerprint: str = ""
+    placement: Placement = dataclasses.field(default=None)  # type: ignore[assignment]
+
+    @classmethod
+    def create(
+        cls,
+        posterior: Posterior,
+        options: Options,
+        kernel: Kernel,
+        metric: Metric,
+        jumps: ModeJumps | None,
+        seed: Any,
+    ) -> Self:
+        """Chains that have no starting points yet. Their loop compiles in the background."""
+        target, zeros = posterior.target, np.zeros(options.chains)
+        flat = np.zeros((options.chains, target.dim))
+        return cls(
+            posterior,
+            options,
+            target,
+            kernel,
+            metric,
+            jumps,
+            DualAveraging(adapting=False, target_accept=np.nan),
+            keys=np.random.default_rng(seed).integers(2**32, size=(len(flat), 2), dtype=np.uint32),
+            state=State(flat, zeros, flat, zeros.astype(int)),
+            step_state=StepSize.starting_at(zeros + 1),
+            evaluator=Rows(_value_and_grad, target, width=target.dim, most=128),
+            pace=_FIRST_PACE if target.cost < _COSTLY else 1,
+        )._compiled_for_kernel()
+
+    def _compiled_for_kernel(self) -> Self:
+        found, count = inspect(self.kernel, self.target.dim), len(self.keys)
+        memory = jax.tree.map(lambda x: np.stack([x] * count), found.memory)
+        state = self.state._replace(iteration=np.zeros(count, int), memory=memory)
+        new = self.replace(state=state, fingerprint=found.fingerprint)
+        method = self.options.chain_method
+        return new.replace(placement=Placement(method, *new._arguments(), found.needs_runtime))
+
+    def _arguments(self) -> tuple[Target, Transition, Chain]:
+        shared = self.kernel, self.metric, self.averaging, self.jumps, Box(self.fingerprint)
+        return self.target, Transition(*shared), Chain(self.keys, self.state, self.step_state)
+
+    def replace(self, **changes: Any) -> Self:
+        """The same chains with other attributes. A kernel of another structure is compiled."""
+        new = dataclasses.replace(self, **changes)
+        if new.kernel is self.kernel or same_signature(new.kernel, self.kernel):
+            return new
+        if self.state.iteration.any():  # The count of iterations starts again, so the keys change.
+            keys = self.rng("keys").integers(2**32, size=self.keys.shape, dtype=np.uint32)
+            new = new.replace(keys=keys).moved_to(new.state.position)
+        return new._compiled_for_kernel()
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Random numbers for the host, which follow from the seed and from how far the run is."""
+        progress = self.state.iteration[0], self.restarts
+        return np.random.default_rng([*self.keys[0], *progress, *purpose.encode()])
+
+    def evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-density and its gradient at any number of points."""
+        return self.evaluator(self.target, x)
+
+    def moved_to(self, position: np.ndarray) -> Self:
+        return self.replace(state=self.state.at(position, *self.evaluate(position)))
+
+    @property
+    def target_accept(self) -> float:
+        """The one that `sample` was given, or else the kernel's. NaN if there is none."""
+        return float(self.options.target_accept or self.kernel.target_accept or np.nan)
+
+    @property
+    def step_size(self) -> np.ndarray:
+        """Each chain's averaged step size."""
+        return self.averaging.averaged(self.step_state)
+
+    def with_step_size(self, size: Any, max_step: float = np.inf) -> Self:
+        """At this step size, from which any dual averaging starts afresh."""
+        return self.replace(
+            step_state=StepSize.starting_at(np.broadcast_to(size, len(self.keys))),
+            averaging=self.averaging._replace(max_step=float(max_step)),
+        )
+
+    def adapting(self, target_accept: float | None = None) -> Self:
+        """With dual averaging of the step size in every transition from now on."""
+        target_accept = float(target_accept or self.target_accept)
+        averaging = self.averaging._replace(adapting=True, target_accept=target_accept)
+        return self.replace(averaging=averaging) if self.kernel.target_accept else self
+
+    def frozen(self) -> Self:
+        """With each chain fixed at its averaged step size."""
+        fixed = self.replace(averaging=self.averaging._replace(adapting=False))
+        return fixed.with_step_size(self.step_size)
+
+    def blocks(self, rows: int, thin: int, sink: Sink) -> Iterator[Self]:
+        """Makes `rows * thin` transitions, and yields the chains after each block of them.
+
+        Every `thin`th goes to `sink`, on the chain's own thread.
+        """
+        # However short a block is, each chain first does the work that depends on the data alone.
+        allowed = _BLOCK_SECONDS * max(1, len(self.keys) * self.target.cost / _QUICK_ROWS)
+        chains, done = self, 0
+        while done < rows:
+            length = min(rows - done, self.placement.longest, max(1, chains.pace // thin))
+            chains, seconds = chains._block(done, length, thin, sink)
+            chains = chains.replace(pace=max(1, int(length * thin / seconds * allowed)))
+            done += length
+            yield chains
+
+    def _block(self, done: int, length: int, thin: int, sink: Sink) -> tuple[Self, float]:
+        """Also returns the seconds that it took."""
+        counts = []
+
+        def receive(chains: slice, start: int, block: np.ndarray) -> None:
+            sink(chains, done + start, block)
+            stats = Window.of(block).stats
+            counts.append((stats["n_steps"].sum(), stats["diverging"].sum()))
+
+        chain, seconds = self.placement(*self._arguments(), length, thin, receive)
+        gradients, divergences = map(int, np.sum(counts, 0))
+        self.report(length * thin, divergences)
+        total = self.gradients + gradients
+        return self.replace(state=chain.state, step_state=chain.step_size, gradients=total), seconds
+
+    def _run(self, rows: int, thin: int, sink: Sink) -> Self:
+        return functools.reduce(lambda _, latest: latest, self.blocks(rows, thin, sink), self)
+
+    def skip(self, length: int) -> Self:
+        """After `length` transitions, of which none is kept."""
+        return self._run(length, 1, lambda *_: None)
+
+    def window(self, length: int) -> tuple[Self, Window]:
+        """After `length` transitions, with as many of them as a fixed amount of memory allows."""
+        count, dim = self.state.position.shape
+        thin = max(1, -(-length // max(_FEWEST_ROWS, _WINDOW_NUMBERS // (count * dim))))
+        rows = np.empty((count, length // thin, dim + len(STATS)))
+
+        def keep(chains: slice, start: int, block: np.ndarray) -> None:
+            rows[chains, start : start + block.shape[1]] = block
+
+        return self.skip(length % thin)._run(length // thin, thin, keep), Window.of(rows)

@@ -1,0 +1,68 @@
+"""What must be known of a user's kernel before it is compiled, found by tracing it once."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit._engine import keys
+from jaxfit._engine.store import is_foreign
+from jaxfit._engine.xla import needs_runtime
+from jaxfit.core.snapshot import Trace
+from jaxfit.kernels.base import Density, Info, Kernel, State
+
+_STANDARD_NORMAL = Density(lambda x: (-jnp.sum(x**2) / 2, -x))
+
+
+class Inspection(NamedTuple):
+    """The defaults are those of the built-in kernels, which are not traced for this.
+
+    Attributes:
+        fingerprint: Changes whenever a user's kernel computes something else, as after an edit to
+            a global that it reads. Compiled code is kept under it.
+        memory: Zeros like one chain's.
+        needs_runtime: Whether it calls a library, such as LAPACK.
+    """
+
+    fingerprint: str = ""
+    memory: Any = ()
+    needs_runtime: bool = False
+
+
+def _first_transition(kernel: Kernel, words: Array, x: Array) -> tuple[Any, State, Info]:
+    key, name = keys.threefry_key(words), type(kernel).__name__
+    start = State(x, *_STANDARD_NORMAL.value_and_grad(x), jnp.zeros((), int))
+    start = start._replace(
+        memory=jax.tree.map(jnp.asarray, kernel.init(key, start, _STANDARD_NORMAL))
+    )
+    match kernel.step(key, start, _STANDARD_NORMAL, jnp.ones(())):
+        case State() as end, Info() as info:
+            pass
+        case _:
+            raise ValueError(f"{name}.step must return a State and an Info.")
+    before, after = (jax.tree.map(jnp.shape, state) for state in (start, end))
+    if before != after:
+        raise ValueError(f"{name}.step must keep the state's shapes {before}, not give {after}.")
+    if any(jnp.ndim(value) for value in jax.tree.leaves(info)):
+        raise ValueError(f"{name}.step must report scalars in its Info.")
+    return start.memory, end, info
+
+
+def inspect(kernel: Kernel, dim: int) -> Inspection:
+    if not is_foreign(jax.tree.structure(kernel)):
+        return Inspection()
+    args = kernel, np.zeros(2, np.uint32), np.zeros(dim)
+    trace = Trace(_first_transition, *args)
+    memory, _, info = trace.result
+    name = kernel.describe()["kernel"]
+    if info.acceptance_rate is None and kernel.target_accept is not None:
+        raise ValueError(
+            f"{name} reports no acceptance_rate, so its step size cannot be tuned. Give "
+            "from_blackjax a step_size, or a kernel of your own target_accept = None."
+        )
+    if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(memory)):
+        raise ValueError(f"The memory of {name} cannot hold a key. Keep its jax.random.key_data.")
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), memory)
+    return Inspection(trace.digest.hex(), zeros, needs_runtime(jax.jit(trace), *args))

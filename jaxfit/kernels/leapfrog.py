@@ -1,0 +1,88 @@
+"""The integrator of the Hamiltonian kernels, and its way into BlackJAX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxfit._engine import inputs, keys
+from jaxfit._engine.pytree import Pytree
+from jaxfit.kernels.base import Density, Info, State
+
+_JITTER = 0.1
+
+
+def jittered(step_size: Array, iteration: Array, wanted: Any) -> Array:
+    """A step size that varies by a tenth, since a fixed length resonates with some directions."""
+    return step_size * (1 + _JITTER * wanted * (iteration % 3 - 1))
+
+
+@dataclass(frozen=True)
+class Leapfrog(Pytree):
+    """Velocity Verlet for a standard normal momentum: a half kick, a drift and a half kick.
+
+    Any sizes of the kicks and the drift make it reversible and keep volume.
+
+    Attributes:
+        harmonic: Whether those sizes are tan(h / 2) and sin(h), which follow a standard normal's
+            trajectory exactly, rather than the textbook's h / 2 and h.
+        leapfrogs: How many make one step, after which a trajectory may end.
+    """
+
+    harmonic: bool = False
+    leapfrogs: int = 1
+
+    def __post_init__(self) -> None:
+        inputs.count("leapfrogs", self.leapfrogs, 1)
+        self._trace("harmonic", "leapfrogs")
+
+    def integrator(self, density: Density, h: Array) -> Callable[[Any, Array], Any]:
+        """A function from BlackJAX's `IntegratorState` and a direction, 1 or -1, to the next."""
+        kick = jnp.where(self.harmonic, jnp.tan(h / 2), h / 2)
+        drift = jnp.where(self.harmonic, 2 * kick / (1 + kick**2), h)
+
+        def leapfrog(state: Any, direction: Array) -> Any:
+            momentum = state.momentum + direction * kick * state.logdensity_grad
+            position = state.position + direction * drift * momentum
+            logdensity, gradient = density.value_and_grad(position)
+            momentum += direction * kick * gradient
+            return type(state)(position, momentum, logdensity, gradient)
+
+        def step(state: Any, direction: Array) -> Any:
+            return jax.lax.fori_loop(0, self.leapfrogs, lambda _, s: leapfrog(s, direction), state)
+
+        return step
+
+    def transition(
+        self, build_kernel: Any, key: Array, state: State, density: Density, h: Array, length: Any
+    ) -> tuple[State, Info, Any]:
+        """One of BlackJAX's NUTS or HMC with this integrator. Also returns BlackJAX's own info.
+
+        Args:
+            length: The most doublings, or the number of steps.
+        """
+        from blackjax.mcmc import hmc, metrics
+
+        unit_mass = metrics.default_metric(jnp.ones(len(state.position)))._replace(
+            sample_momentum=lambda key, position: keys.normal(key, len(position))
+        )
+        kernel = build_kernel(lambda *_: self.integrator(density, h))
+        start = hmc.HMCState(state.position, state.logdensity, state.gradient)
+        end, own = kernel(key, start, density, 1.0, unit_mass, length)
+        initial_energy = jnp.sum(own.momentum**2) / 2 - state.logdensity
+        info = Info(
+            acceptance_rate=own.acceptance_rate,
+            n_steps=own.num_integration_steps * self.leapfrogs,
+            diverging=own.is_divergent,
+            # HMC reports its proposal's energy, even where it rejects it.
+            energy=jnp.where(getattr(own, "is_accepted", True), own.energy, initial_energy),
+            initial_energy=initial_energy,
+        )
+        return state.at(*end), info, own
+
+    def describe(self) -> dict[str, Any]:
+        name = "harmonic" if self.harmonic else "leapfrog"
+        return {"integrator": name, "stride": int(self.leapfrogs)}

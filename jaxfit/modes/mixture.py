@@ -1,0 +1,157 @@
+"""A mixture of multivariate Student-t components that covers a posterior."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxfit._engine import keys
+from jaxfit._engine.linalg import fisher_covariance
+
+COMPONENTS = 12
+_LEAST_WEIGHT = 0.004  # How often even the lightest component is proposed.
+_PSEUDO_DRAWS = 12  # How much a fit trusts the components that it starts from.
+_EM_STEPS = 4
+_NEW_COMPONENTS, _NEW_WEIGHT = 4, 0.08  # What `grow` adds.
+_WIDER = 5  # The factor on the scale matrix of a component that covers the tails.
+_TAIL_WEIGHT = 0.05
+
+
+def freedom(dim: int) -> int:
+    """Degrees of freedom that make the density a whole power, which needs no logarithm."""
+    return 6 + dim % 2
+
+
+def _density(height: Any, distance: Any, dim: int) -> Any:
+    nu = freedom(dim)
+    return height * (nu / (nu + distance)) ** ((nu + dim) // 2) + np.finfo(distance.dtype).tiny
+
+
+def choose(weights: Array, uniform: Array) -> Array:
+    """An index with probability proportional to `weights`, given a uniform number."""
+    running = jnp.sum(np.tri(COMPONENTS) * weights[None], -1)
+    return jnp.sum(running[:-1] < uniform * running[-1])
+
+
+class Mixture(NamedTuple):
+    """Every array has at least `COMPONENTS` rows, so that another count compiles nothing."""
+
+    weight: Any  # 0 for a spare row.
+    mean: Any
+    root: Any  # Of each component's scale matrix.
+    inverse_root: Any
+    height: Any  # weight / det(root), as a share of the largest.
+    mode: Any  # The mode that each component belongs to.
+
+    @classmethod
+    def build(cls, weight: Any, mean: Any, scale: Any, mode: Any) -> Self:
+        rows = np.resize(np.arange(len(weight)), max(COMPONENTS, len(weight)))
+        weight = np.maximum(weight / np.sum(weight), _LEAST_WEIGHT)[rows]
+        weight[len(mean) :] = 0
+        root = np.linalg.cholesky(scale)[rows]
+        log_det = np.log(np.einsum("kii->ki", root)).sum(1)
+        return cls(
+            weight=weight / weight.sum(),
+            mean=mean[rows],
+            root=root,
+            inverse_root=np.linalg.inv(root),
+            height=weight * np.exp(log_det.min() - log_det),
+            mode=np.asarray(mode, float)[rows],
+        )
+
+    @property
+    def size(self) -> int:
+        """How many components are in use."""
+        return int(np.count_nonzero(self.weight))
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The scale matrices of those."""
+        return (self.root @ self.root.mT)[: self.size]
+
+    def densities(self, x: Array) -> Array:
+        """Each component's weighted density at `x`, up to one constant."""
+        white = jnp.sum(self.inverse_root * (x[None] - self.mean)[:, None], -1)
+        return _density(self.height, jnp.sum(white**2, -1), len(x))
+
+    def propose(self, key: Array, uniform: Array) -> Array:
+        dim, component = self.mean.shape[1], choose(self.weight, uniform)
+        z, spread = jnp.split(keys.normal(key, dim + freedom(dim)), [dim])
+        t = z * jax.lax.rsqrt(jnp.mean(spread**2))
+        return self.mean[component] + jnp.sum(self.root[component] * t[None], -1)
+
+
+def _evaluate(mixture: Mixture, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draws whitened by each component, their squared lengths, and their densities."""
+    used = mixture.weight > 0
+    white = (x - mixture.mean[used, None]) @ mixture.inverse_root[used].mT
+    distance = np.einsum("knd,knd->kn", white, white)
+    return white, distance, _density(mixture.height[used, None], distance, x.shape[1])
+
+
+def density(mixture: Mixture, x: np.ndarray) -> np.ndarray:
+    """At each row of `x`, up to one constant."""
+    return _evaluate(mixture, x)[2].sum(0)
+
+
+def grow(
+    mixture: Mixture, x: np.ndarray, logdensity: np.ndarray, rng: np.random.Generator
+) -> Mixture:
+    """Puts a few spare components at draws that the others cover badly."""
+    densities, used = _evaluate(mixture, x)[2], mixture.size
+    neglect = (logdensity - np.log(densities.sum(0))) / 2 + rng.gumbel(size=len(x))
+    sites = np.argsort(-neglect)[: min(_NEW_COMPONENTS, COMPONENTS - used)]
+    parents = np.concatenate([np.arange(used), densities[:, sites].argmax(0)])
+    return Mixture.build(
+        np.concatenate([mixture.weight[:used], np.full(len(sites), _NEW_WEIGHT)]),
+        np.concatenate([mixture.mean[:used], x[sites]]),
+        mixture.scale[parents],
+        mixture.mode[parents],
+    )
+
+
+def fit(mixture: Mixture, x: np.ndarray) -> Mixture:
+    """Fits the components to draws by EM. One that has few draws stays much as it is."""
+    used, dim = mixture.size, x.shape[1]
+    nu, prior = freedom(dim), _PSEUDO_DRAWS * np.eye(dim)
+    for _ in range(_EM_STEPS):
+        white, distance, share = _evaluate(mixture, x)
+        share /= share.sum(0)
+        count, root = share.sum(1), mixture.root[:used]
+        pull = share * (nu + dim) / (nu + distance)
+        shift = pull[:, None] @ white / (pull.sum(1) + _PSEUDO_DRAWS)[:, None, None]
+        white -= shift
+        scatter = (pull[..., None] * white).mT @ white + prior
+        scale = root @ scatter @ root.mT / (count + _PSEUDO_DRAWS)[:, None, None]
+        mean = mixture.mean[:used] + (shift @ root.mT)[:, 0]
+        mixture = Mixture.build(count, mean, scale, mixture.mode[:used])
+    return mixture
+
+
+def local_covariances(mixture: Mixture, x: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
+    """For each component, the covariance that best fits its share of draws and their gradients."""
+    white, _, share = _evaluate(mixture, x)
+    prior, covariances = _PSEUDO_DRAWS**0.5 * np.eye(x.shape[1]), []
+    for root, z, weights in zip(mixture.root, white, np.sqrt(share / share.sum(0)), strict=False):
+        rows = (np.vstack([weights[:, None] * v, prior]) for v in (z, scores @ root))
+        covariances.append(root @ fisher_covariance(*rows) @ root.T)
+    return covariances
+
+
+def relabel(mixture: Mixture, peaks: Mixture) -> Mixture:
+    """Gives each component the mode of the peak that it lies nearest to."""
+    return mixture._replace(mode=peaks.mode[_evaluate(peaks, mixture.mean)[2].argmax(0)])
+
+
+def around(x: np.ndarray, logdensity: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """Covers one mode's draws: a few components for its shape, and a wide one for its tails."""
+    mean, covariance = x.mean(0)[None], np.diag(x.var(0) + 1e-12)[None]
+    shape = fit(grow(Mixture.build(np.ones(1), mean, covariance, [0]), x, logdensity, rng), x)
+    return Mixture.build(
+        np.append(shape.weight[: shape.size], _TAIL_WEIGHT),
+        np.concatenate([shape.mean[: shape.size], mean]),
+        np.concatenate([shape.scale, _WIDER * covariance]),
+        np.zeros(shape.size + 1),
+    )

@@ -1,0 +1,1 @@
+"""The format of a fit, an ArviZ DataTree: how it is written, and how it is read."""

@@ -1,1 +1,0 @@
-"""Warm-up and BlackJAX NUTS on a flat vector, over chains and devices."""

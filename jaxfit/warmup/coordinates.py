@@ -1,0 +1,155 @@
+"""Fits a posterior's layers to a window of draws.
+
+The sampler's coordinates z pass through the layers to the unconstrained parameters u, which no fit
+changes. So draws are held as u, and can be viewed in any candidate's z.
+"""
+
+import functools
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxfit._engine.compiled import same_signature
+from jaxfit._engine.rows import Rows
+from jaxfit.auto.layer import Layer, Learned
+from jaxfit.chains.chains import Chains
+from jaxfit.core.bijectors import Compose
+from jaxfit.core.target import Target
+from jaxfit.posterior import Posterior
+
+
+def layers_of(target: Target) -> list[Any]:
+    """Those on the sampler's side. One that was given as a fixed bijector comes later."""
+    return list(itertools.takewhile(Layer.__instancecheck__, target.bijector.parts))
+
+
+def has_unfitted_layers(post: Posterior) -> bool:
+    return post.learned is None and bool(layers_of(post.target))
+
+
+def _forward(target: Target, z: Array) -> Array:
+    return target.join(Compose(*layers_of(target)).forward(target.split(z), target.data)[0])
+
+
+def _inverse(target: Target, u: Array) -> tuple[Array, list[Any]]:
+    values, statistics = target.split(u), []
+    for layer in reversed(layers_of(target)):
+        statistics.append(layer.statistics(values, target.data))
+        values = layer.inverse(values, target.data)
+    return target.join(values), statistics[::-1]
+
+
+class Maps:
+    """The compiled maps between z and u. `inverse` also gives each layer's statistics."""
+
+    def __init__(self, target: Target) -> None:
+        self.forward = Rows(_forward, target, width=target.dim, most=512)
+        self.inverse = Rows(_inverse, target, width=target.dim, most=128)
+        self.jobs = [self.forward.compiled, self.inverse.compiled]
+
+
+class View(NamedTuple):
+    """Draws in one candidate's coordinates, with axes (chain, draw, ...)."""
+
+    target: Target
+    statistics: list[Any]
+    draws: np.ndarray
+    logdensity: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A window's draws of u.
+
+    Attributes:
+        few: Those at which gradients are taken.
+        many: More, for what needs none.
+    """
+
+    chains: Chains
+    maps: Maps
+    few: np.ndarray
+    many: np.ndarray
+    settled: bool
+
+    def view(self, layers: list[Layer]) -> View:
+        target = self.chains.target
+        target = replace(target, bijector=Compose(*layers, *target.bijector.parts[len(layers) :]))
+        z, statistics = self.maps.inverse(target, self.few.reshape(-1, target.dim))
+        z = z.reshape(self.few.shape)
+        return View(target, statistics, z, *self.chains.evaluator(target, z))
+
+    def fit(self) -> list[Layer]:
+        """Fits each layer given those on the model's side of it, whose gradients it inherits."""
+        layers = layers_of(self.chains.target)
+        for i, layer in reversed(list(enumerate(layers))):
+            try:
+                fitted = layer.fit(_Evidence(self, layers.copy(), i))
+            except _NotFinite:
+                break
+            if not same_signature(fitted, layer):
+                raise ValueError(
+                    f"{type(layer).__name__}.fit must return a layer with the same shapes, and "
+                    "floats where it had floats. A Python integer counts as a part of its shape."
+                )
+            if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted)):
+                layers[i] = fitted
+        return layers
+
+
+class _NotFinite(Exception):
+    """Some draws have no finite gradient in the coordinates fitted so far."""
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """The `Evidence` for one of the layers."""
+
+    sample: Sample
+    layers: list[Layer]
+    index: int
+
+    @functools.cached_property
+    def _view(self) -> View:
+        if not np.isfinite((view := self.sample.view(self.layers)).scores).all():
+            raise _NotFinite
+        return view
+
+    def _columns(self, rows: np.ndarray) -> np.ndarray:
+        slices, moved = self.sample.chains.target.slices, self.layers[self.index].moved
+        parts = np.concatenate([rows[..., slices[name]] for name in moved], axis=-1)
+        return parts.reshape(-1, parts.shape[-1])
+
+    @property
+    def settled(self) -> bool:
+        return self.sample.settled
+
+    @property
+    def statistics(self) -> Any:
+        return self._view.statistics[self.index]
+
+    @property
+    def gradients(self) -> np.ndarray:
+        return self._columns(self._view.scores)
+
+    @property
+    def draws(self) -> np.ndarray:
+        return self._columns(self.sample.many)
+
+
+def alternatives(fitted: list[Layer], initial: list[Layer]) -> list[list[Layer]]:
+    """The layers as they started, and in each simpler form that any of them names."""
+    forms = [layer.alternatives() for layer in fitted]
+    names = dict.fromkeys(name for form in forms for name in form)
+    pairs = list(zip(forms, initial, strict=True))
+    return [initial, *([form.get(name, start) for form, start in pairs] for name in names)]
+
+
+def learned(fitted: list[Layer], in_use: View) -> dict[str, Learned]:
+    pairs = zip(fitted, in_use.statistics, strict=True)
+    return {name: x for layer, statistics in pairs for name, x in layer.learned(statistics).items()}

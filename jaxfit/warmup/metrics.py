@@ -1,0 +1,130 @@
+"""Estimates of the metric, from draws with axes (chain, draw, coordinate)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfit._engine.linalg import fisher_covariance
+from jaxfit.kernels.metric import CHUNK, Metric
+
+_DRAWS_PER_DIRECTION = 4  # A low-rank metric estimates no more directions than this allows.
+_PSEUDO_DRAWS, _SHRINKAGE = 5, 1e-3  # Stan's regularisation of the variances.
+_LEAST_VARIANCE = 1e-15  # As a share of the largest.
+
+
+def _within_chains(values: np.ndarray) -> np.ndarray:
+    """Deviations from each chain's own mean, so that chains apart do not inflate the metric."""
+    return (values - values.mean(1, keepdims=True)).reshape(-1, values.shape[-1])
+
+
+def _usable(scale: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(scale) & (scale > 0), scale, fallback)
+
+
+def from_variances(previous: Metric, draws: np.ndarray) -> Metric:
+    """The standard diagonal metric.
+
+    Like Stan's it is shrunk by five pseudo-draws, but towards the previous metric, which keeps
+    it free of the parameters' units.
+    """
+    deviations = _within_chains(draws)
+    squares = np.einsum("nd,nd->d", deviations, deviations)
+    squares += _PSEUDO_DRAWS * _SHRINKAGE * previous.scale**2
+    scale = np.sqrt(squares / (len(deviations) + _PSEUDO_DRAWS))
+    return previous.diagonal(draws.mean((0, 1)), _usable(scale, previous.scale))
+
+
+def draws_needed(like: Metric) -> int:
+    """How many let `from_scores` fill its capacity, with some to spare."""
+    return (_DRAWS_PER_DIRECTION + 1) * len(like.stretch)
+
+
+def _subspace(rows: np.ndarray, size: int) -> np.ndarray:
+    """An orthonormal basis for about the leading `size` principal directions, as columns."""
+    basis = rows[np.linspace(0, len(rows) - 1, size).astype(int)].T
+    for _ in range(2):
+        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+    return basis
+
+
+def _search_space(x: np.ndarray, g: np.ndarray, size: int) -> np.ndarray:
+    """Where to look for stretches: x + g shows mild ones, and x and g pin down extreme ones."""
+    extreme = max(1, size // 4)
+    parts = _subspace(x + g, size), _subspace(x, extreme), _subspace(g, extreme)
+    return np.linalg.qr(np.hstack(parts))[0]
+
+
+def from_scores(previous: Metric, draws: np.ndarray, scores: np.ndarray) -> Metric:
+    """The metric under which draws and their gradients look most like a standard normal's.
+
+    It minimises the Fisher divergence, the mean of |z + gradient|^2, as nutpie's does. For a
+    covariance C that means C cov(gradient) C = cov(x), which is exact for a normal posterior from
+    few draws.
+    """
+    x, g = _within_chains(draws), _within_chains(scores)
+    (n, dim), capacity = x.shape, len(previous.stretch)
+    with np.errstate(all="ignore"):
+        scale = (np.einsum("nd,nd->d", x, x) / np.einsum("nd,nd->d", g, g)) ** 0.25
+    metric = previous.diagonal(draws.mean((0, 1)), _usable(scale, previous.scale))
+    size = min(dim, capacity, n // _DRAWS_PER_DIRECTION)
+    if size < 2 or not np.all(metric.scale == scale):
+        return metric
+
+    x, g = x / metric.scale, g * metric.scale
+    if np.sum((x + g) ** 2) / n < (metric.least_stretch - 1 / metric.least_stretch) ** 2:
+        return metric  # No direction can be stretched by that much.
+    basis = (
+        np.eye(dim)
+        if dim <= min(2 * size, n // _DRAWS_PER_DIRECTION)
+        else _search_space(x, g, size)
+    )
+    variances, vectors = np.linalg.eigh(fisher_covariance(x @ basis, g @ basis))
+    stretch = np.sqrt(np.maximum(variances, _LEAST_VARIANCE * variances[-1]))
+
+    # One wide direction inflates every coordinate's scale. Undo that for the other directions.
+    if basis.shape[1] < dim:
+        rest_x, rest_g = (v - v @ basis @ basis.T for v in (x, g))
+        common = _usable((np.vdot(rest_x, rest_x) / np.vdot(rest_g, rest_g)) ** 0.25, np.ones(()))
+    else:
+        common = np.median(stretch)
+    return _stretch(metric._replace(scale=metric.scale * common), basis @ vectors, stretch / common)
+
+
+def from_covariance(previous: Metric, mean: np.ndarray, covariance: np.ndarray) -> Metric:
+    """The metric nearest to a covariance, with the capacity of `previous`."""
+    scale = np.sqrt(np.diag(covariance))
+    variances, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    stretch = np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
+    return _stretch(previous.diagonal(mean, scale), vectors, stretch)
+
+
+def _stretch(diagonal: Metric, directions: np.ndarray, stretch: np.ndarray) -> Metric:
+    """A diagonal metric, with the columns of `directions` that are stretched most."""
+    strength, capacity = np.abs(np.log(stretch)), len(diagonal.stretch)
+    needed = min(capacity, np.sum(strength >= np.log(diagonal.least_stretch)))
+    kept = np.argsort(-strength)[: -(-needed // CHUNK) * CHUNK]
+    return diagonal._replace(
+        directions=np.concatenate([directions[:, kept].T, diagonal.directions[len(kept) :]]),
+        stretch=np.concatenate([stretch[kept], diagonal.stretch[len(kept) :]]),
+        rank=np.array(len(kept)),
+    )
+
+
+class Misfit(NamedTuple):
+    """How far some draws are from a standard normal's, under a metric."""
+
+    divergence: float = np.inf  # Fisher's.
+    drift: float = np.inf  # The largest mean gradient, which is near 0 once the chains settle.
+
+
+def misfit(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> Misfit:
+    directions, stretch = metric.directions[: metric.rank], metric.stretch[: metric.rank]
+
+    def stretched(v: np.ndarray, by: np.ndarray) -> np.ndarray:
+        return v + (v @ directions.T * (by - 1)) @ directions
+
+    x, g = _within_chains(draws) / metric.scale, _within_chains(scores) * metric.scale
+    residual = stretched(x, 1 / stretch) + stretched(g, stretch)
+    drift = stretched(scores.mean((0, 1)) * metric.scale, stretch)
+    result = Misfit(np.vdot(residual, residual) / len(x), np.abs(drift).max())
+    return result if np.isfinite(result).all() else Misfit()
