@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxfit._engine import inputs, keys
+from jaxfit._engine.compiled import per_object
 from jaxfit._engine.process import WARNINGS, serial_blas
 from jaxfit._engine.progress import bar
 from jaxfit._engine.store import is_foreign
@@ -18,6 +19,7 @@ from jaxfit._version import VERSIONS
 from jaxfit.chains.chains import Chains
 from jaxfit.chains.options import Options
 from jaxfit.chains.starts import read_init, superchains
+from jaxfit.core.model import Model
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
 from jaxfit.kernels.base import DEFAULT_DEPTH, Kernel
 from jaxfit.kernels.names import read_kernel
@@ -181,6 +183,11 @@ def draw(
     return fit
 
 
+@per_object
+def _is_bundled(model: Model) -> bool:
+    return not is_foreign(model)
+
+
 def _describe(chains: Chains) -> dict[str, Any]:
     """The versions, the settings and what warm-up chose, as values that netCDF can hold."""
     post, tuned_for = chains.posterior, chains.averaging.target_accept
@@ -191,7 +198,7 @@ def _describe(chains: Chains) -> dict[str, Any]:
         "inference_library": "jaxfit",
         "backend": jax.default_backend(),
         "model": post.model.name,
-        "bundled": int(not is_foreign(post.model)),
+        "bundled": int(_is_bundled(post.model)),
         "parametrization": post.parametrization,
         "bijector": repr(chains.target.bijector),
         "target_accept": np.nan if chains.kernel.target_accept is None else tuned_for,

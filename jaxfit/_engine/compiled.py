@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +49,18 @@ def per_signature(fn: Callable[..., T]) -> Callable[..., T]:
         return fn(*vars(signature).pop("args"))  # The cache must not keep the data alive.
 
     return functools.wraps(fn)(lambda *args: cached(_Signature(args)))
+
+
+def per_object(fn: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Caches a function for as long as its one argument lives. No signature has to be found."""
+    cache: WeakKeyDictionary[Any, dict[bool, T]] = WeakKeyDictionary()
+
+    @functools.wraps(fn)
+    def cached(argument: Any) -> T:
+        results, x64 = cache.setdefault(argument, {}), jax.config.jax_enable_x64
+        return results[x64] if x64 in results else results.setdefault(x64, fn(argument))
+
+    return cached
 
 
 def _joined(leaves: list[np.ndarray]) -> list[list[int]]:
@@ -111,7 +124,7 @@ def _submit(job: Box, *args: Any) -> Future[Any]:
 
     def foreign_text() -> str | None:
         """The gradient's text stands for a user's model, but not for a user's kernel."""
-        only_the_model = not store.is_foreign(jax.tree.structure(args[1:]))
+        only_the_model = not store.has_foreign_structure(jax.tree.structure(args[1:]))
         return _gradient_text(args[0]) if gradient_only and only_the_model else None
 
     path = store.locate((job.content, _Signature(args).key), foreign_text)

@@ -69,6 +69,11 @@ def is_foreign(value: Any) -> bool:
     return any(part is _FOREIGN for part in _describe(value))
 
 
+@functools.lru_cache(maxsize=64)
+def has_foreign_structure(structure: PyTreeDef) -> bool:
+    return is_foreign(structure)
+
+
 @functools.cache
 def _sources() -> list[Path]:
     return sorted(_PACKAGE.rglob("*.py"))

@@ -121,7 +121,10 @@ class Chains:
 
     def replace(self, **changes: Any) -> Self:
         """The same chains with other attributes. A kernel of another structure is compiled."""
-        new = dataclasses.replace(self, **changes)
+        if unknown := changes.keys() - vars(self).keys():
+            raise ValueError(f"Chains have no attribute {unknown.pop()!r}.")
+        new = object.__new__(type(self))  # Ten times as fast as `dataclasses.replace`.
+        vars(new).update(vars(self), **changes)
         if new.kernel is self.kernel or same_signature(new.kernel, self.kernel):
             return new
         if self.state.iteration.any():  # The count of iterations starts again, so the keys change.

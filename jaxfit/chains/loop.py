@@ -61,6 +61,11 @@ def density_of(target: Target, example: Array) -> Density:
     return Density(value_and_grad)
 
 
+def key_for(words: Array, fingerprint: Box) -> Array:
+    """Not all of `jax.random` takes the cheap keys, so a user's kernel gets JAX's own."""
+    return keys.threefry_key(words) if fingerprint.content else keys.key(words)
+
+
 def advance(
     target: Target, transition: Transition, counts: Array, chain: Chain, *, rows: int
 ) -> tuple[Chain, Array]:
@@ -72,8 +77,7 @@ def advance(
     (length, thin), (words, state, step_size) = counts, chain
     kernel, metric, averaging, jumps, fingerprint = transition
     density, local = density_of(target, state.position), Whitened(kernel, metric)
-    # Not all of `jax.random` takes the cheap keys, so a user's kernel gets JAX's own.
-    key = keys.threefry_key(words) if fingerprint.content else keys.key(words)
+    key = key_for(words, fingerprint)
 
     if jax.tree.leaves(state.memory):
         first = jax.tree.map(jnp.asarray, local.init(keys.threefry_key(~words), state, density))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit._engine import keys
-from jaxfit._engine.store import is_foreign
+from jaxfit._engine.store import has_foreign_structure
 from jaxfit._engine.xla import needs_runtime
 from jaxfit.core.snapshot import Trace
 from jaxfit.kernels.base import Density, Info, Kernel, State
@@ -51,7 +51,7 @@ def _first_transition(kernel: Kernel, words: Array, x: Array) -> tuple[Any, Stat
 
 
 def inspect(kernel: Kernel, dim: int) -> Inspection:
-    if not is_foreign(jax.tree.structure(kernel)):
+    if not has_foreign_structure(jax.tree.structure(kernel)):
         return Inspection()
     args = kernel, np.zeros(2, np.uint32), np.zeros(dim)
     trace = Trace(_first_transition, *args)

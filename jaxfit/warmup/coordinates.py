@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._engine.compiled import same_signature
+from jaxfit._engine.compiled import per_object, same_signature
 from jaxfit._engine.rows import Rows
 from jaxfit.auto.layer import Layer, Learned
 from jaxfit.chains.chains import Chains
@@ -43,13 +43,22 @@ def _inverse(target: Target, u: Array) -> tuple[Array, list[Any]]:
     return target.join(values), statistics[::-1]
 
 
-class Maps:
+class Maps(NamedTuple):
     """The compiled maps between z and u. `inverse` also gives each layer's statistics."""
 
-    def __init__(self, target: Target) -> None:
-        self.forward = Rows(_forward, target, width=target.dim, most=512)
-        self.inverse = Rows(_inverse, target, width=target.dim, most=128)
-        self.jobs = [self.forward.compiled, self.inverse.compiled]
+    forward: Rows
+    inverse: Rows
+
+
+@per_object
+def _maps(target: Target) -> Maps:
+    rows = functools.partial(Rows, target=target, width=target.dim)
+    return Maps(rows(_forward, most=512), rows(_inverse, most=128))
+
+
+def maps_of(chains: Chains) -> Maps | None:
+    """None if the chains' posterior has no layers to fit."""
+    return _maps(chains.posterior.target) if has_unfitted_layers(chains.posterior) else None
 
 
 class View(NamedTuple):

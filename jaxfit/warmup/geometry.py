@@ -10,7 +10,7 @@ from jaxfit.chains.window import subsample
 from jaxfit.kernels.base import MOST_DEPTH
 from jaxfit.kernels.metric import Metric
 from jaxfit.warmup import coordinates, metrics
-from jaxfit.warmup.coordinates import Maps, Sample, View, has_unfitted_layers
+from jaxfit.warmup.coordinates import Sample, View
 from jaxfit.warmup.lengths import Lengths, with_depth_cap
 from jaxfit.warmup.metrics import Misfit
 from jaxfit.warmup.rescue import Rescue
@@ -86,14 +86,13 @@ class FitGeometry(Stage):
         return self.rescue.prepare(chains)  # With the maps that a fit needs.
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:
-        maps = Maps(chains.target) if has_unfitted_layers(chains.posterior) else None
         length, depth = min(self.first_window, iterations), self.settling_depth
         chains = with_depth_cap(chains.adapting(self.target_accept), self.first_depth).skip(length)
         left, settled, before, count = iterations - length, 0, np.inf, 0
 
         while settled < self.settled_windows and left - length >= iterations * self.long_share:
             chains, draws = self.rescue(*chains.window(length), count)
-            chains, misfit = self._fit(chains, maps, draws, settled=False, final=False)
+            chains, misfit = self._fit(chains, draws, settled=False, final=False)
             normal = self._is_nearly_normal(chains, misfit)
             chains = self._set_trajectory(chains, misfit, depth)
             stalled = misfit.drift < self.max_drift and misfit.divergence > before / self.progress
@@ -109,7 +108,7 @@ class FitGeometry(Stage):
                 (chains, window.draws) if final else self.rescue(chains, window, count + i)
             )
             enough = length * len(window.draws) >= self.settled_draws
-            chains, misfit = self._fit(chains, maps, draws, settled=enough, final=final)
+            chains, misfit = self._fit(chains, draws, settled=enough, final=final)
             chains = self._set_trajectory(chains, misfit, MOST_DEPTH)
         return chains.replace(misfit=misfit.divergence)
 
@@ -126,18 +125,12 @@ class FitGeometry(Stage):
         return with_depth_cap(chains, depth).with_step_size(step_size)
 
     def _fit(
-        self,
-        chains: Chains,
-        maps: Maps | None,
-        draws: np.ndarray | None,
-        *,
-        settled: bool,
-        final: bool,
+        self, chains: Chains, draws: np.ndarray | None, *, settled: bool, final: bool
     ) -> tuple[Chains, Misfit]:
         """Also returns the misfit that is left."""
         if draws is None:
             return chains, Misfit()
-        total = self.final_gradients if final else self.gradients
+        maps, total = coordinates.maps_of(chains), self.final_gradients if final else self.gradients
         if maps is None or chains.options.metric == "dense":
             total = max(total, metrics.draws_needed(chains.metric))
         if maps is None:

@@ -10,11 +10,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._engine import keys
 from jaxfit._engine.compiled import pack, resident, submit
 from jaxfit._engine.pytree import Box
 from jaxfit.chains.chains import Chains
-from jaxfit.chains.loop import density_of
+from jaxfit.chains.loop import density_of, key_for
 from jaxfit.core.target import Target
 from jaxfit.kernels.base import SelfTuning, Tuned
 from jaxfit.kernels.metric import Metric
@@ -27,10 +26,10 @@ _Given = tuple[SelfTuning, Metric, Array, Array, Array, Box]
 @functools.cache
 def _own_tuning(iterations: int) -> Callable[[Target, _Given], Tuned]:
     def run(target: Target, given: _Given) -> Tuned:
-        kernel, metric, x, words, target_accept, _ = given
+        kernel, metric, x, words, target_accept, fingerprint = given
         density = metric.whiten_density(density_of(target, x[0]), metric.mean)
         z = jax.vmap(lambda x: metric.whiten(x - metric.mean))(x)
-        tuned = kernel.tune(keys.threefry_key(words), z, density, iterations, target_accept)
+        tuned = kernel.tune(key_for(words, fingerprint), z, density, iterations, target_accept)
         x = jax.vmap(lambda z: metric.mean + metric.colour(z))(tuned.positions)
         return tuned._replace(positions=x)
 
@@ -48,13 +47,14 @@ class TuneKernel(Stage):
     """Leaves the metric alone, and gives all chains one step size.
 
     Attributes:
-        most_own: The most iterations of a kernel's own tuning. Their number is compiled in, so
-            this lets all long warm-ups share their code.
+        least_own, most_own: Bounds on the iterations of a kernel's own tuning. Their number is
+            compiled in, so the upper one lets all long warm-ups share their code.
         with_jumps: Such tuning takes the posterior for one mode. With several it runs in the
             heaviest, and dual averaging follows over all. The three parts of the iterations, in
             these proportions, find draws of that mode, tune there and average.
     """
 
+    least_own: int = 10
     most_own: int = 250
     with_jumps: tuple[float, float, float] = (1, 5, 4)
 
@@ -71,6 +71,11 @@ class TuneKernel(Stage):
 
     def _own_length(self, chains: Chains, iterations: int) -> int:
         own = iterations if chains.jumps is None else split(iterations, self.with_jumps)[1]
+        if own < self.least_own:
+            raise ValueError(
+                f"The tuning of {chains.kernel.describe()['kernel']!r} needs {self.least_own} "
+                f"iterations, but its part of warmup={chains.options.warmup} is {own}."
+            )
         return min(own, self.most_own)
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:

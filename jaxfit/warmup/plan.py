@@ -23,7 +23,6 @@ from jaxfit.warmup.starting import starting
 _LOW_RANK = 32  # The most directions.
 _LEAST_STRETCH = 1.25  # A low-rank metric leaves out directions that it would stretch by less.
 _MAX_DENSE = 2000
-_LEAST_SELF_TUNING = 80  # Iterations of warm-up, of which a kernel's own tuning gets a quarter.
 
 
 def _unit_metric(kind: str, dim: int, adaptation: Adaptation) -> Metric:
@@ -54,7 +53,6 @@ def _require_fit_for(kernel: Kernel, options: Options) -> None:
         raise ValueError(f"target_accept does not apply to {name}, whose step size is not tuned.")
     if isinstance(kernel, SelfTuning):
         inputs.count(f'Under "{name}", chains', options.chains, kernel.least_chains)
-        inputs.count(f'Under "{name}", warmup', options.warmup, _LEAST_SELF_TUNING)
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from jaxfit._engine import inputs
 from jaxfit.chains.chains import Chains
-from jaxfit.kernels.nuts import NUTS
+from jaxfit.kernels.nuts import NUTS, is_adjustable
 from jaxfit.posterior import Posterior
 from jaxfit.warmup.coordinates import has_unfitted_layers
 from jaxfit.warmup.geometry import FitGeometry
 from jaxfit.warmup.kernel import TuneKernel
 from jaxfit.warmup.modes import CoverMode, FitMixture, has_jumps
-from jaxfit.warmup.stage import Pilot, Sequence, Stage, When
+from jaxfit.warmup.stage import Pilot, Sequence, Stage, When, WhenKnown
 from jaxfit.warmup.trajectory import TuneTrajectory
 from jaxfit.warmup.windows import Windows
 
@@ -23,6 +23,10 @@ def _runs_nuts(chains: Chains) -> bool:
     return isinstance(chains.kernel, NUTS)
 
 
+def _may_adjust(chains: Chains) -> bool:
+    return is_adjustable(chains.kernel)
+
+
 def _geometry() -> Stage:
     """Coordinates and a metric, or for several modes a mixture with a metric for each part."""
     return Pilot(When(has_jumps, FitMixture(), FitGeometry()))
@@ -33,13 +37,14 @@ def standard() -> Stage:
     modes = Sequence(FitMixture(depth_cap=None), TuneKernel(), shares=_LAST_QUARTER)
     windows = When(has_jumps, modes, Windows())
     piloted = Sequence(Pilot(windows), TuneKernel(), shares=_LAST_QUARTER)
-    return Sequence(When(_runs_nuts, windows, piloted), name="standard")
+    return Sequence(WhenKnown(_runs_nuts, windows, piloted), name="standard")
 
 
 def tuned() -> Stage:
     """Coordinates and a low-rank metric from gradients. The last quarter tunes the kernel."""
     cover, tune = CoverMode(), TuneTrajectory()
-    last = When(cover.is_needed, Sequence(cover, tune, shares=(1, 2)), tune)
+    trials = When(cover.is_needed, Sequence(cover, tune, shares=(1, 2)), tune)
+    last = WhenKnown(_may_adjust, trials, TuneKernel())
     return Sequence(_geometry(), last, shares=_LAST_QUARTER, name="tuned")
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
+from jaxfit._engine.compiled import per_object
 from jaxfit._engine.rows import Rows
 from jaxfit.chains.chains import Chains
 from jaxfit.chains.starts import start
 from jaxfit.chains.window import Window, subsample
 from jaxfit.core.target import Target
-from jaxfit.warmup.coordinates import Maps, has_unfitted_layers
+from jaxfit.warmup.coordinates import maps_of
 from jaxfit.warmup.stage import Jobs
 
 
@@ -18,6 +19,7 @@ def _round_trip(target: Target, x: Array) -> Array:
     return target.unconstrain(target.params(x))
 
 
+@per_object
 def _whole_round_trip(target: Target) -> Rows:
     return Rows(_round_trip, target, width=target.dim, most=4)
 
@@ -45,9 +47,8 @@ class Rescue:
     gradients: int = 128
 
     def prepare(self, chains: Chains) -> Jobs:
-        if has_unfitted_layers(chains.posterior):
-            return Maps(chains.target).jobs
-        return [_whole_round_trip(chains.target).compiled]
+        programs = maps_of(chains) or [_whole_round_trip(chains.posterior.target)]
+        return [program.compiled for program in programs]
 
     def at_start(self, chains: Chains) -> Chains:
         """Replaces starting points at which rounding leaves the sampler nothing to follow."""
@@ -70,11 +71,10 @@ class Rescue:
 
     def _erased(self, chains: Chains) -> np.ndarray:
         target, position = chains.target, chains.state.position
-        if has_unfitted_layers(chains.posterior):  # Fitting them compiles these maps anyway.
-            maps = Maps(target)
+        if maps := maps_of(chains):  # Fitting the layers compiles these anyway.
             back = maps.inverse(target, maps.forward(target, position))[0]
         else:
-            back = _whole_round_trip(target)(target, position)
+            back = _whole_round_trip(chains.posterior.target)(target, position)
         return ~np.isclose(back, position, rtol=self.tolerance, atol=self.tolerance).all(1)
 
     def _stranded(self, chains: Chains, window: Window) -> np.ndarray:

@@ -97,8 +97,11 @@ class When(Stage):
     then: Stage
     otherwise: Stage
 
+    def _choose(self, chains: Chains) -> Stage:
+        return self.then if self.condition(chains) else self.otherwise
+
     def __call__(self, chains: Chains, iterations: int) -> Chains:
-        return (self.then if self.condition(chains) else self.otherwise)(chains, iterations)
+        return self._choose(chains)(chains, iterations)
 
     def prepare(self, chains: Chains, iterations: int) -> Jobs:
         return self.then.prepare(chains, iterations) + self.otherwise.prepare(chains, iterations)
@@ -106,6 +109,13 @@ class When(Stage):
     @property
     def fits_coordinates(self) -> bool:
         return self.then.fits_coordinates or self.otherwise.fits_coordinates
+
+
+class WhenKnown(When):
+    """The same, for a condition that holds or fails from the start. Only one stage is compiled."""
+
+    def prepare(self, chains: Chains, iterations: int) -> Jobs:
+        return self._choose(chains).prepare(chains, iterations)
 
 
 @dataclass(frozen=True)
