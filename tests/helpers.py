@@ -5,8 +5,11 @@ import sys
 import textwrap
 import warnings
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from arviz_stats.base import array_stats
+from jax.scipy.stats import norm
 
 import jaxfit
 from jaxfit.diagnostics import screen
@@ -36,6 +39,21 @@ P_OUTLIER = [0.775, 0.084, 1, 0.06, 1, 0.124, 0.122, 0.161, 0.165, 0.069, 1]
 P_OUTLIER += [0.013, 0.012, 0.012, 0.047]
 
 load = functools.cache(jaxfit.load)
+
+
+@functools.cache
+def two_modes():
+    """P(x > 0) = 0.7."""
+
+    def log_prior(p, data):
+        left, right = norm.logpdf(p["x"], -5, 0.2), norm.logpdf(p["x"], 5, 1.0)
+        return jnp.logaddexp(np.log(0.3) + left, np.log(0.7) + right)
+
+    def guess(key, data):
+        return {"x": 5 * jax.random.normal(key)}
+
+    model = jaxfit.Model({"x": jaxfit.Real()}, log_prior, guess=guess)
+    return jaxfit.Posterior(model, None, "centered")
 
 
 def quietly(post, *args, **options):

@@ -147,7 +147,7 @@ def test_groups_can_be_named_or_described():
 
 
 def test_a_fit_that_does_worse_gives_way_to_a_fixed_form(monkeypatch):
-    def sabotage(self, survey, scores):
+    def sabotage(self, evidence):
         return Conditional(**vars(self) | {"precision": self.precision * 0 + 1e4, "pull": 1.0})
 
     monkeypatch.setattr(Conditional, "fit", sabotage)

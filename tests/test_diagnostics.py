@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 
 import jaxfit
 from jaxfit.diagnostics import screen
+from tests.helpers import load, quietly
 
 
 def fit_with(spoil=None, seed=0, chains=4):
@@ -27,7 +28,8 @@ def correlated(x, rho):
 
 
 FAULTS = {
-    "all equal": (lambda x, s: x.fill(1), "frozen", "x[b]"),
+    "all frozen apart": (lambda x, s: np.copyto(x, x[:, :1].copy()), "frozen", "x[b]"),
+    "all infinite": (lambda x, s: x.fill(np.inf), "non_finite", "x[b]"),
     "one chain frozen": (lambda x, s: x[2].fill(0), "frozen", "Chain 2"),
     "one chain narrow": (lambda x, s: np.multiply(x[0], 0.1, out=x[0]), "r_hat", "x[b]"),
     "one chain apart": (lambda x, s: np.add(x[0], 0.5, out=x[0]), "r_hat", "x[b]"),
@@ -92,3 +94,38 @@ def test_the_screen_raises_no_false_alarm_and_misses_only_narrow_failures():
 def test_something_else_than_a_fit_is_refused():
     with pytest.raises(ValueError, match="DataTree"):
         jaxfit.diagnose({"posterior": {}})
+
+
+@pytest.mark.parametrize("judge", [jaxfit.diagnose, screen])
+def test_elements_that_the_model_fixes_pass_and_hide_no_fault(judge):
+    root = np.tril(np.random.default_rng(0).normal(size=(4, 1000, 4, 4)))
+    root[..., 0, 0] = 1
+    assert judge(from_dict({"posterior": {"L": root}})).ok
+    root[0, :, 3, 3] += 0.5
+    assert "L[3, 3]" in str(judge(from_dict({"posterior": {"L": root}})))
+
+
+@pytest.mark.parametrize("judge", [jaxfit.diagnose, screen])
+def test_a_whole_parameter_or_a_whole_fit_that_never_moved_is_frozen(judge):
+    still, moving = np.ones((4, 1000)), np.random.default_rng(0).normal(size=(4, 1000))
+    ours = from_dict({"posterior": {"a": still, "b": moving}})
+    ours.attrs["parameters"] = '["a", "b"]'
+    for fit in (ours, from_dict({"posterior": {"a": still}})):
+        assert [problem.kind for problem in judge(fit).problems] == ["frozen"]
+
+
+def test_the_e_bfmi_of_a_thinned_run_is_that_of_its_transitions():
+    class Thin(jaxfit.warmup.Stage):
+        def __call__(self, chains, iterations):
+            return chains.replace(thin=6)
+
+    post = load("funnel", "centered")
+    stages = jaxfit.warmup.Sequence(jaxfit.warmup.standard(), Thin(), shares=(1, 0))
+    every, thinned = quietly(post, draws=12_000), quietly(post, draws=2000, adaptation=stages)
+    energy = every["sample_stats"]["energy"].values
+    np.testing.assert_array_equal(thinned["sample_stats"]["energy"], energy[:, 5::6])
+    np.testing.assert_allclose(thinned["sample_stats"]["energy_change"], np.diff(energy)[:, 4::6])
+    assert "energy_change" not in every["sample_stats"]
+    of_transitions = np.mean(np.diff(energy)[:, 4::6] ** 2, 1) / energy[:, 5::6].var(1)
+    assert jaxfit.diagnose(thinned).bfmi == pytest.approx(of_transitions.min())
+    assert jaxfit.diagnose(every).bfmi == pytest.approx(array_stats.bfmi(energy).min(), rel=1e-3)

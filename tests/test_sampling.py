@@ -12,7 +12,7 @@ from scipy import stats
 
 import jaxfit
 from jaxfit._engine import keys
-from jaxfit.sampling import chains
+from jaxfit.chains import chains
 from tests.helpers import (
     assert_mean,
     assert_moments,
@@ -222,8 +222,8 @@ def test_ctrl_c_returns_the_draws_so_far(monkeypatch, in_warm_up):
     def interrupted(self, done, *args):
         if in_warm_up or done > 1000:
             signal.default_int_handler(signal.SIGINT, None)
-        block(self, done, *args)
-        return args[0] * chains._BLOCK_SECONDS / 500  # As if 500 iterations filled a block.
+        seconds = args[0] * chains._BLOCK_SECONDS / 500  # As if 500 iterations filled a block.
+        return block(self, done, *args)[0], seconds
 
     monkeypatch.setattr(chains.Chains, "_block", interrupted)
     with pytest.warns(jaxfit.SamplingWarning, match="interrupted"):

@@ -12,7 +12,8 @@ from jax.scipy.stats import norm
 
 import jaxfit
 from benchmarks.targets import mixture
-from jaxfit.sampling import chains
+from jaxfit.chains import chains
+from jaxfit.chains.options import Options
 from tests.helpers import assert_mean, assert_moments, draws, load, long_fit, passing, quietly
 
 
@@ -53,7 +54,7 @@ def test_a_request_that_cannot_fit_is_refused_at_once():
 
 WORKER = """
 import os, sys, jax, jaxfit, tests.conftest
-from jaxfit.sampling.chains import Chains
+from jaxfit.chains.chains import Chains
 
 address, rank, fault = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 jax.distributed.initialize(
@@ -112,14 +113,16 @@ def test_blocks_outgrow_the_fixed_cost_of_large_data_but_stay_short_for_a_slow_m
     monkeypatch, points, fixed, each, longest
 ):
     monkeypatch.setattr(chains, "Rows", lambda *_, **__: None)
-    monkeypatch.setattr(chains.Chains, "place", lambda *_: SimpleNamespace(longest=10**9))
-    four, lengths = chains.Chains(mixture(points).target, None, np.zeros((4, 2)), "auto", 10), []
+    monkeypatch.setattr(chains, "Placement", lambda *_: SimpleNamespace(longest=10**9))
+    lengths = []
 
-    def block(done, length, thin, sink):
+    def block(self, done, length, thin, sink):
         lengths.append(length)
-        return fixed + each * length
+        return self, fixed + each * length
 
-    monkeypatch.setattr(four, "_block", block)
-    four.run(2000, 1, None)
+    monkeypatch.setattr(chains.Chains, "_block", block)
+    chains.Chains.create(mixture(points), Options(), jaxfit.kernels.NUTS(), None, None, 0).skip(
+        2000
+    )
     assert sum(lengths) == 2000
     assert longest[0] <= max(lengths[1:]) <= longest[1]

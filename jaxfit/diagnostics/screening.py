@@ -59,7 +59,7 @@ def screen(fit: "DataTree") -> Diagnosis:
     superchains = int(fit.attrs.get("superchains", 0))
     scores = [
         np.where(free, _suspicion(_end_to_end(parameter.draws, superchains)), 0)
-        for parameter, free in zip(found, free_elements(found), strict=True)
+        for parameter, free in zip(found, free_elements(fit, found), strict=True)
     ]
     ranked = np.argsort(-np.concatenate(scores), kind="stable")[:_MOST_SUSPECTS]
     starts = np.cumsum([0, *map(len, scores)])

@@ -96,18 +96,20 @@ def _extreme(reduce: Any, values: np.ndarray) -> float:
     return float(reduce(values)) if len(values) else np.nan
 
 
-def free_elements(found: list[Parameter]) -> list[np.ndarray]:
-    """Which elements are to be judged.
+def free_elements(fit: "DataTree", found: list[Parameter]) -> list[np.ndarray]:
+    """Which elements of each parameter are to be judged.
 
     One that has a single value in all chains is fixed by the model, as the corner of a Cholesky
-    factor is. But if nothing moves at all, the chains are frozen.
+    factor is. But a whole parameter that was sampled and never moved is frozen, and so is a fit
+    in which nothing moved.
     """
+    sampled = "parameters" in fit.attrs
 
     def free(draws: np.ndarray) -> np.ndarray:
         first = draws[:1, :1]
         fixed = (np.isfinite(first) & (draws[:, -1:] == first)).all((0, 1))
         fixed[fixed] = (draws[..., fixed] == first[..., fixed]).all((0, 1))
-        return ~fixed
+        return fixed if sampled and fixed.all() else ~fixed
 
     masks = [free(parameter.draws) for parameter in found]
     return masks if any(mask.any() for mask in masks) else [~mask for mask in masks]
@@ -224,4 +226,4 @@ def diagnose(fit: "DataTree") -> Diagnosis:
             print(diagnosis)
     """
     found = parameters(fit)
-    return judge(fit, list(zip(found, map(np.flatnonzero, free_elements(found)), strict=True)))
+    return judge(fit, list(zip(found, map(np.flatnonzero, free_elements(fit, found)), strict=True)))
