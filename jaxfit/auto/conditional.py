@@ -12,6 +12,9 @@ from jaxfit.auto.groups import Group
 from jaxfit.auto.layer import Evidence, Layer, Learned, gather, projector
 from jaxfit.core.bijectors import Values
 
+_DRAWS_PER_PREDICTOR = 3  # Fewer cannot tell the predictors apart, which are then left out.
+_GAIN_STEPS, _GAIN_RIDGE, _MOST_GAIN_STEP = 2, 1e-2, 2  # Of the fit of the noise's exponents.
+
 
 class Statistics(NamedTuple):
     value: Any
@@ -128,14 +131,14 @@ class Conditional(Layer):
         )
         origin = statistics.noise.mean(0)
         noise, exponents = statistics.noise - origin, np.zeros_like(self.exponents)
-        # Too few draws cannot tell the predictors apart.
-        design = (predictors - predictors.mean(0)) * (len(value) > 3 * predictors.shape[1])
+        enough = len(value) > _DRAWS_PER_PREDICTOR * predictors.shape[1]
+        design = (predictors - predictors.mean(0)) * enough
         project = projector(design)
         value_slopes = project @ value
         residual = value - value.mean(0) - design @ value_slopes
         spread = np.einsum("nj,nj->j", residual, residual)
 
-        for remaining in range(2 if self.noise else 0, -1, -1):
+        for remaining in range(_GAIN_STEPS if self.noise else 0, -1, -1):
             score = observed * np.exp(-noise @ exponents)[:, None]
             precision = np.fmax(-np.einsum("nj,nj->j", residual, score) / spread, 0.0)
             coupling = project @ score + precision * value_slopes
@@ -171,4 +174,6 @@ def _gain_step(noise: np.ndarray, fitted: np.ndarray, score: np.ndarray) -> np.n
     weight = np.sqrt(np.einsum("nj,nj->n", fitted, fitted)) + 1e-8
     excess = np.einsum("nj,nj->n", fitted, score - fitted) / weight
     design = weight[:, None] * np.column_stack([np.ones(len(noise)), noise])
-    return (projector(design, ridge=1e-2) @ excess)[1:].clip(-2, 2)
+    return (projector(design, ridge=_GAIN_RIDGE) @ excess)[1:].clip(
+        -_MOST_GAIN_STEP, _MOST_GAIN_STEP
+    )

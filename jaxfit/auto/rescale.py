@@ -12,6 +12,11 @@ from jaxfit._engine.linalg import fisher_covariance, power
 from jaxfit.auto.layer import Evidence, Layer, gather, projector, scatter
 from jaxfit.core.bijectors import Values
 
+_REACH = 4  # In standard deviations. Beyond it, where there were no draws, the features level off.
+_MEAN_HYPERBOLA = 1.3  # About the mean of sqrt(1 + w^2) for a standard normal w.
+_PSEUDO_DRAWS = 10  # The ridge on the features' coefficients.
+_STEPS, _MOST_SCALE_STEP, _SHIFT_DAMPING = 6, 0.3, 0.7  # Of the descent in `fit`.
+
 
 class Statistics(NamedTuple):
     value: Any
@@ -52,8 +57,8 @@ class Rescale(Layer):
 
     def _features(self, values: Values) -> Array:
         w = gather(values, self.given)
-        w = w / jnp.sqrt(1 + (w / 4) ** 2)  # Level off where there were no draws to fit.
-        return jnp.concatenate([jnp.ones(1), w, jnp.sqrt(1 + w**2) - 1.3])
+        w = w / jnp.sqrt(1 + (w / _REACH) ** 2)
+        return jnp.concatenate([jnp.ones(1), w, jnp.sqrt(1 + w**2) - _MEAN_HYPERBOLA])
 
     def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
         features = self._features(values)
@@ -87,14 +92,16 @@ class Rescale(Layer):
         )
         x, g = x @ inverse_root.T, g @ root
 
-        project = projector(features, ridge=10 / len(x))
+        project = projector(features, ridge=_PSEUDO_DRAWS / len(x))
         shifts, log_scales = project @ (x + g), np.zeros_like(self.log_scales)
-        for _ in range(6):
+        for _ in range(_STEPS):
             scale = np.exp(features @ log_scales)
             z, score = (x - features @ shifts) / scale, g * scale
             step = project @ (z**2 - score**2) / np.mean(z**2 + score**2, 0) / 2
-            log_scales = log_scales + step.clip(-0.3, 0.3)
-            shifts = shifts + project @ ((z + score) / scale) / np.mean(scale**-2, 0) * 0.7
+            log_scales = log_scales + step.clip(-_MOST_SCALE_STEP, _MOST_SCALE_STEP)
+            shifts = (
+                shifts + project @ ((z + score) / scale) / np.mean(scale**-2, 0) * _SHIFT_DAMPING
+            )
         log_det = float(np.linalg.slogdet(root)[1])
         return replace(
             self,

@@ -15,6 +15,8 @@ from jaxfit.core.bijectors import Values
 
 _MIN_SLOPE = 0.05  # In standard deviations. It keeps either tail from going flat.
 _PENALTY = 2.0  # For each term, in units of the noise that one term can fit.
+_QUANTILES = 25
+_NEWTON_STEPS, _NEWTON_TOLERANCE = 100, 1e-5
 # The offset, with each choice of one or more of the three functions.
 _SUBSETS = np.array([(1, *terms) for terms in np.ndindex(2, 2, 2) if any(terms)], bool)
 
@@ -71,7 +73,7 @@ class Warp(Layer):
 
         goal = gather(values, self.names)
         _, z, _ = jax.lax.while_loop(
-            lambda s: (s[0] < 100) & jnp.any(jnp.abs(s[1] - s[2]) > 1e-5),
+            lambda s: (s[0] < _NEWTON_STEPS) & jnp.any(jnp.abs(s[1] - s[2]) > _NEWTON_TOLERANCE),
             lambda s: (s[0] + 1, newton(s[1], jax.lax.stop_gradient(goal)), s[1]),
             (0, jnp.zeros_like(goal), jnp.ones_like(goal)),
         )
@@ -86,7 +88,7 @@ class Warp(Layer):
             return self
         draws = evidence.draws
         n, normal = len(draws), NormalDist()  # SciPy's would add 0.3 s to every process.
-        z = np.linspace(-1, 1, 25) * normal.inv_cdf(1 - 1 / n)
+        z = np.linspace(-1, 1, _QUANTILES) * normal.inv_cdf(1 - 1 / n)
         ordered = np.sort(draws, axis=0)
         quantiles = ordered[np.clip([round(normal.cdf(at) * (n + 1)) for at in z], 1, n) - 1].T
         centre, spread = quantiles[:, len(z) // 2], ordered.std(0)

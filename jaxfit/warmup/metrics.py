@@ -9,6 +9,8 @@ from jaxfit.kernels.metric import CHUNK, Metric
 
 _DRAWS_PER_DIRECTION = 4  # A low-rank metric estimates no more directions than this allows.
 _PSEUDO_DRAWS, _SHRINKAGE = 5, 1e-3  # Stan's regularisation of the variances.
+_POWER_STEPS = 2  # Of subspace iteration.
+_EXTREME_SHARE = 1 / 4  # Of the capacity: how many directions draws and gradients each add.
 _LEAST_VARIANCE = 1e-15  # As a share of the largest.
 
 
@@ -42,14 +44,14 @@ def draws_needed(like: Metric) -> int:
 def _subspace(rows: np.ndarray, size: int) -> np.ndarray:
     """An orthonormal basis for about the leading `size` principal directions, as columns."""
     basis = rows[np.linspace(0, len(rows) - 1, size).astype(int)].T
-    for _ in range(2):
+    for _ in range(_POWER_STEPS):
         basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
     return basis
 
 
 def _search_space(x: np.ndarray, g: np.ndarray, size: int) -> np.ndarray:
     """Where to look for stretches: x + g shows mild ones, and x and g pin down extreme ones."""
-    extreme = max(1, size // 4)
+    extreme = max(1, int(size * _EXTREME_SHARE))
     parts = _subspace(x + g, size), _subspace(x, extreme), _subspace(g, extreme)
     return np.linalg.qr(np.hstack(parts))[0]
 
