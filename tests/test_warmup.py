@@ -187,6 +187,10 @@ def test_max_modes_takes_effect_under_auto():
         (lambda: {"adaptation": warmup.Windows}, "an instance of"),
         (lambda: {"adaptation": "tuned", "warmup": 30}, "warmup must be .* at least 60"),
         (lambda: {"adaptation": warmup.Sequence(Spy(), shares=(1, 1))}, "shares must be"),
+        (
+            lambda: {"adaptation": warmup.Sequence(warmup.FitGeometry(), Spy(), shares=(1, 99))},
+            "FitGeometry's part of warmup",
+        ),
         (lambda: {"adaptation": warmup.FitMixture()}, "needs several modes"),
         (
             lambda: {"adaptation": type("Lost", (warmup.Stage,), {"__call__": lambda *_: None})()},

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxfit._engine import inputs
 from jaxfit.chains.chains import Chains
 from jaxfit.chains.window import subsample
 from jaxfit.kernels.base import MOST_DEPTH
@@ -83,34 +84,35 @@ class FitGeometry(Stage):
         return True
 
     def prepare(self, chains: Chains, iterations: int) -> Jobs:
+        inputs.count(f"{self.name}'s part of warmup", iterations, 3 * self.first_window)
         return self.rescue.prepare(chains)  # With the maps that a fit needs.
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:
-        length, depth = min(self.first_window, iterations), self.settling_depth
+        chains, left, count = self._settle(chains, iterations)
+        *earlier, last = split(left, self.long_windows)
+        for i, length in enumerate(earlier, count):
+            chains, draws = self.rescue(*chains.window(length), i)
+            settled = length * len(chains.keys) >= self.settled_draws
+            chains = self._set_trajectory(*self._fit(chains, draws, settled=settled), MOST_DEPTH)
+        chains, window = chains.window(last)
+        settled = last * len(chains.keys) >= self.settled_draws
+        chains, misfit = self._fit(chains, window.draws, settled=settled, final=True)
+        return self._set_trajectory(chains, misfit, MOST_DEPTH).replace(misfit=misfit.divergence)
+
+    def _settle(self, chains: Chains, iterations: int) -> tuple[Chains, int, int]:
+        """Runs the short windows. Also returns the iterations left, and how many windows ran."""
+        length, depth = self.first_window, self.settling_depth
         chains = with_depth_cap(chains.adapting(self.target_accept), self.first_depth).skip(length)
-        left, settled, before, count = iterations - length, 0, np.inf, 0
-
+        left, count, settled, before = iterations - length, 0, 0, np.inf
         while settled < self.settled_windows and left - length >= iterations * self.long_share:
-            chains, draws = self.rescue(*chains.window(length), count)
-            chains, misfit = self._fit(chains, draws, settled=False, final=False)
-            normal = self._is_nearly_normal(chains, misfit)
+            chains, misfit = self._fit(*self.rescue(*chains.window(length), count), settled=False)
             chains = self._set_trajectory(chains, misfit, depth)
+            normal = self._is_nearly_normal(chains, misfit)
             stalled = misfit.drift < self.max_drift and misfit.divergence > before / self.progress
-            settled, before, count = settled + (normal or stalled), misfit.divergence, count + 1
-            left, length = left - length, int(length * self.growth)
+            settled, before = settled + (normal or stalled), misfit.divergence
+            left, count, length = left - length, count + 1, int(length * self.growth)
             depth = self.settling_depth if normal else depth + 1
-
-        windows = split(left, self.long_windows)
-        for i, length in enumerate(windows):
-            chains, window = chains.window(length)
-            final = i == len(windows) - 1
-            chains, draws = (
-                (chains, window.draws) if final else self.rescue(chains, window, count + i)
-            )
-            enough = length * len(window.draws) >= self.settled_draws
-            chains, misfit = self._fit(chains, draws, settled=enough, final=final)
-            chains = self._set_trajectory(chains, misfit, MOST_DEPTH)
-        return chains.replace(misfit=misfit.divergence)
+        return chains, left, count
 
     def _is_nearly_normal(self, chains: Chains, misfit: Misfit) -> bool:
         return misfit.divergence < 1 + chains.target.dim**0.5 and misfit.drift < self.max_drift
@@ -118,14 +120,13 @@ class FitGeometry(Stage):
     def _set_trajectory(self, chains: Chains, misfit: Misfit, depth: int) -> Chains:
         """For the next window: a quarter turn if the fit is good, and else `depth` doublings."""
         if self._is_nearly_normal(chains, misfit):
-            return self.lengths.cheapest(
-                chains, self.normal_step / max(1, misfit.divergence) ** 0.25
-            )
+            step_size = self.normal_step / max(1, misfit.divergence) ** 0.25
+            return self.lengths.cheapest(chains, step_size)
         step_size = min(self.largest_step, self.step_growth * float(np.median(chains.step_size)))
         return with_depth_cap(chains, depth).with_step_size(step_size)
 
     def _fit(
-        self, chains: Chains, draws: np.ndarray | None, *, settled: bool, final: bool
+        self, chains: Chains, draws: np.ndarray | None, *, settled: bool, final: bool = False
     ) -> tuple[Chains, Misfit]:
         """Also returns the misfit that is left."""
         if draws is None:
@@ -137,22 +138,21 @@ class FitGeometry(Stage):
             draws = subsample(draws, total)
             best = _judge(View(chains.target, [], draws, *chains.evaluate(draws)), chains.metric)
             return chains.replace(metric=best.metric), best.misfit
+        draws = subsample(draws, total * self.more_draws if settled else total)
+        many = maps.forward(chains.target, draws)
+        return self._fit_layers(Sample(chains, maps, subsample(many, total), many, settled), final)
 
-        many = maps.forward(
-            chains.target, subsample(draws, total * (self.more_draws if settled else 1))
-        )
-        sample = Sample(chains, maps, subsample(many, total), many, settled)
-        fitted = sample.fit()
+    def _fit_layers(self, sample: Sample, final: bool) -> tuple[Chains, Misfit]:
+        """The final fit is also weighed against simpler forms, if it is poor."""
+        chains, fitted = sample.chains, sample.fit()
         best = _judge(sample.view(fitted), chains.metric)
         if best.misfit.divergence >= (self.poor_fit * chains.target.dim if final else np.inf):
             forms = coordinates.alternatives(fitted, coordinates.layers_of(chains.posterior.target))
             rivals = [_judge(sample.view(layers), chains.metric) for layers in forms]
             best = min([best, *rivals], key=lambda candidate: candidate.misfit.divergence)
         misfit, view, metric = best
-        if misfit.divergence == np.inf:
-            return chains, misfit
-        state = chains.state.at(view.draws[:, -1], view.logdensity[:, -1], view.scores[:, -1])
-        learned = coordinates.learned(fitted, view) if final else None
-        return chains.replace(
-            target=view.target, state=state, metric=metric, learned=learned
-        ), misfit
+        if misfit.divergence < np.inf:
+            state = chains.state.at(view.draws[:, -1], view.logdensity[:, -1], view.scores[:, -1])
+            learned = coordinates.learned(fitted, view) if final else None
+            chains = chains.replace(target=view.target, state=state, metric=metric, learned=learned)
+        return chains, misfit
