@@ -1,4 +1,7 @@
-"""Studies of reparametrization. Each returns a `Study`, and takes the options of `bench.run`."""
+"""Studies of reparametrization. Each returns a `Study`, and takes the options of `bench.run`.
+
+Forms are compared under one sampler, so that a difference belongs to the coordinates.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 __all__ = ["Study", "amount", "angle", "geometry", "prior", "weight"]
 
 _GROUPS, _SPREAD = 20, 0.3
+_TEXTBOOK = {"adaptations": ["standard"]}
+_TEXTBOOK_AND_TUNED = {"adaptations": ["standard", "tuned"]}
 
 
 class Study(NamedTuple):
@@ -36,11 +41,13 @@ def _run(targets: Any, samplers: Any, options: dict[str, Any]) -> bench.Results:
 
 
 def _fits(targets: Any, samplers: Any, options: dict[str, Any]) -> tuple[bench.Results, Any]:
-    """Also the first fit of each target and sampler."""
+    """Also the first fit of each target and parametrization."""
     fits: dict[tuple[str, str], DataTree] = {}
-    options = {"seeds": 1} | options
-    options["keep"] = lambda run, fit: fits.setdefault((run["target"], run["sampler"]), fit)
-    return _run(targets, samplers, options), fits
+
+    def keep(run: dict[str, Any], fit: "DataTree") -> None:
+        fits.setdefault((run["target"], run["parametrization"]), fit)
+
+    return _run(targets, samplers, {"seeds": 1} | options | {"keep": keep}), fits
 
 
 def _groups(points: int) -> Any:
@@ -48,9 +55,12 @@ def _groups(points: int) -> Any:
 
 
 def amount(points: Sequence[int] = (1, 3, 10, 30, 100, 300, 1000), **options: Any) -> Study:
-    """Efficiency and divergences against the amount of data in each of 20 simulated groups."""
+    """Efficiency and divergences against the amount of data in each of 20 simulated groups.
+
+    Each form runs under textbook NUTS and under the tuned sampler, in a row of panels for each.
+    """
     forms = "centered", "noncentered", "partial", "auto"
-    results = _run({str(n): _groups(n) for n in points}, forms, options)
+    results = _run({str(n): _groups(n) for n in points}, forms, _TEXTBOOK_AND_TUNED | options)
     return Study(results, plots.curves(results, "target", "points in each group", log=True))
 
 
@@ -85,12 +95,15 @@ def _in_coordinates(post: Posterior, fit: "DataTree") -> dict[str, np.ndarray]:
 
 
 def geometry(target: str = "efron_morris", **options: Any) -> Study:
-    """A hierarchy's draws in natural and in sampler coordinates, and the curvature of each form."""
+    """A hierarchy's draws in natural and in sampler coordinates, and the curvature of each form.
+
+    Every form runs under textbook NUTS.
+    """
     posts = {form: load(target, form) for form in ("centered", "noncentered", "auto")}
     if not {"alpha", "sigma", "mu"} <= posts["auto"].target.slices.keys():
         raise ValueError(f"{target!r} is not a hierarchy with mu, sigma and alpha.")
     posts["auto"] = adapt(posts["auto"], progress=False)
-    results, fits = _fits({target: posts.__getitem__}, posts.keys(), options)
+    results, fits = _fits({target: posts.__getitem__}, posts.keys(), _TEXTBOOK | options)
     views = {form: _in_coordinates(post, fits[target, form]) for form, post in posts.items()}
     return Study(results, plots.geometry(views))
 
@@ -103,9 +116,12 @@ def _line(slope: float, form: Parametrization) -> Posterior:
 
 
 def angle(slopes: Sequence[float] = (0.3, 1, 3, 10, 30, 100), **options: Any) -> Study:
-    """The angle and slope forms under one prior, as the line steepens."""
+    """The angle and slope forms under one prior, as the line steepens.
+
+    Each form runs under textbook NUTS and under the tuned sampler, in a row of panels for each.
+    """
     targets = {f"{slope:g}": functools.partial(_line, slope) for slope in slopes}
-    results = _run(targets, ["angle", "slope", "auto"], options)
+    results = _run(targets, ["angle", "slope", "auto"], _TEXTBOOK_AND_TUNED | options)
     return Study(results, plots.curves(results, "target", "true slope", log=True))
 
 

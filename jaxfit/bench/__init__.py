@@ -1,4 +1,4 @@
-"""Scores samplers on targets: jaxfit's parametrizations, or a sampler of your own."""
+"""Scores samplers on targets: jaxfit's forms, kernels and adaptations, or a sampler of your own."""
 
 from jaxfit.bench.entrants import External, Jaxfit, Own
 from jaxfit.bench.results import Results

@@ -11,10 +11,14 @@ import jax
 import numpy as np
 
 from jaxfit._engine.rows import Rows
+from jaxfit.chains.options import Options
 from jaxfit.core.target import Target
 from jaxfit.diagnostics import SamplingNote, SamplingWarning
+from jaxfit.kernels.names import read_kernel
 from jaxfit.posterior import Parametrization, Posterior
-from jaxfit.sampling import sample
+from jaxfit.sampling import adapt, sample
+from jaxfit.warmup.plan import _require_fit_for
+from jaxfit.warmup.recipes import read_adaptation
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -36,9 +40,22 @@ class Outcome(NamedTuple):
     compile_time: float
 
 
+def is_fitted(parametrization: str) -> bool:
+    """Whether the coordinates of this name, or of this `repr`, are fitted during warm-up."""
+    return parametrization in {"auto", "partial"} or parametrization.startswith("Auto(")
+
+
 class Entrant(abc.ABC):
+    """A sampler, and the parametrization in which it wants each target."""
+
+    def __init__(self, parametrization: Parametrization) -> None:
+        self.parametrization = parametrization
+
+    def check(self, post: Posterior, settings: Settings) -> None:  # noqa: B027
+        """Raises `ValueError` if the sampler cannot take these settings. It runs nothing."""
+
     @abc.abstractmethod
-    def prepare(self, build: Build, settings: Settings) -> Callable[[int], Outcome]:
+    def prepare(self, post: Posterior, settings: Settings) -> Callable[[int], Outcome]:
         """A function from a seed to a timed run."""
 
 
@@ -46,11 +63,15 @@ class Jaxfit(Entrant):
     """`jaxfit.sample` in a parametrization, with any of its options."""
 
     def __init__(self, parametrization: Parametrization = "auto", **options: Any) -> None:
-        self.parametrization, self.options = parametrization, options
+        super().__init__(parametrization)
+        self.options = options
 
-    def prepare(self, build: Build, settings: Settings) -> Callable[[int], Outcome]:
-        post = build(self.parametrization)
+    def check(self, post: Posterior, settings: Settings) -> None:
+        options = Options(*settings, self.options.get("target_accept"))
+        _require_fit_for(read_kernel(self.options.get("kernel", "auto")), options)
+        read_adaptation(self.options.get("adaptation", "auto"), post, settings.warmup)
 
+    def prepare(self, post: Posterior, settings: Settings) -> Callable[[int], Outcome]:
         def run(seed: int) -> Outcome:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", SamplingWarning)
@@ -93,9 +114,6 @@ class External(Entrant):
     `compile` is timed apart, and so is any JAX compilation inside a run.
     """
 
-    def __init__(self, parametrization: Parametrization) -> None:
-        self.parametrization = parametrization
-
     @abc.abstractmethod
     def compile(self, post: Posterior, settings: Settings) -> Callable[[int], Any]:
         """A function from a seed to the library's own result. It is timed whole."""
@@ -104,8 +122,8 @@ class External(Entrant):
     def read(self, post: Posterior, result: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         """The natural parameters and any of `diverging` and `n_steps`, as (chain, draw, ...)."""
 
-    def prepare(self, build: Build, settings: Settings) -> Callable[[int], Outcome]:
-        post, start = build(self.parametrization), time.perf_counter()
+    def prepare(self, post: Posterior, settings: Settings) -> Callable[[int], Outcome]:
+        start = time.perf_counter()
         call = self.compile(post, settings)
         unreported = [time.perf_counter() - start]
 
@@ -133,6 +151,9 @@ class Own(External):
 
     `start` has the axes (chain, coordinate). It returns draws with the axes (chain, draw,
     coordinate), or those and a dict with `n_steps` and `diverging`, each (chain, draw).
+
+    The "auto" and "partial" coordinates are fitted by `adapt`, once for all seeds. No figure of a
+    run includes the time or the gradients that this takes.
     """
 
     def __init__(
@@ -140,6 +161,10 @@ class Own(External):
     ) -> None:
         super().__init__(parametrization)
         self.sampler = sampler
+
+    def prepare(self, post: Posterior, settings: Settings) -> Callable[[int], Outcome]:
+        fitted = adapt(post, progress=False) if is_fitted(post.parametrization) else post
+        return super().prepare(fitted, settings)
 
     def compile(self, post: Posterior, settings: Settings) -> Callable[[int], Any]:
         logdensity = post.logdensity

@@ -15,11 +15,13 @@ import numpy as np
 
 from jaxfit._engine.process import cores
 from jaxfit._version import VERSIONS
+from jaxfit.bench import gains as _gains
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
+_WHAT_RAN = ["parametrization", "kernel", "adaptation"]
 _RANGED = ["ess", "ess_per_second", "ess_per_1000_gradients", "divergences"]
 _PLAIN = ["r_hat", "seconds", "warmup_time", "draw_time", "mean_error", "z"]
 
@@ -51,6 +53,11 @@ def to_json(content: Mapping[str, Any]) -> str:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     return json.dumps(plain(environment() | dict(content)), indent=2) + "\n"
+
+
+def _escape(text: str) -> str:
+    """On one line, with nothing that Markdown would read as markup."""
+    return re.sub(r"([\\`*\[\]<>|$&~]|\b_|_\b)", r"\\\1", " ".join(text.split()))
 
 
 @dataclass
@@ -92,12 +99,13 @@ class Results:
         """Medians over the seeds, by target and sampler, with `_min` and `_max` for the main ones.
 
         `failed` counts the runs that fail their verdict or miss the reference. `best` marks the
-        highest ESS/s on each target, among the samplers with no failed run.
+        highest ESS/s on each target, among the samplers with no failed run. `parametrization`,
+        `kernel` and `adaptation` say what ran: "hmc/nuts" if the seeds differ, and "" if unknown.
         """
         import pandas as pd
 
         figures = [*_RANGED, *_PLAIN, "compile_time"]
-        runs = pd.DataFrame(self.runs, columns=["target", "sampler", "ok", *figures])
+        runs = pd.DataFrame(self.runs, columns=["target", "sampler", "ok", *figures, *_WHAT_RAN])
         groups = runs.astype(dict.fromkeys(figures, float)).groupby(
             ["target", "sampler"], sort=False
         )
@@ -107,10 +115,27 @@ class Results:
         table["failed"] = table["runs"] - groups["ok"].sum()
         speed = table["ess_per_second"].where(table["failed"] == 0)
         table["best"] = speed == speed.groupby("target").transform("max")
-        return table
+        return table.join(groups[_WHAT_RAN].agg(lambda names: "/".join(sorted({*names.dropna()}))))
 
-    def cells(self) -> list[list[str]]:
-        """The table as text, with its header first."""
+    def gains(self) -> "pd.DataFrame":
+        """What each sampler owes to its coordinates, and what to its tuning or its kernel.
+
+        The yardstick is textbook NUTS, so run each form with `adaptations=["standard", ...]`.
+
+        Returns:
+            By target and sampler, the median `ess_per_1000_gradients` and these ratios of it:
+            `from_coordinates`: its form over the best fixed form, both under textbook NUTS.
+            `from_method`: the sampler over textbook NUTS in the same form.
+            `total`: the sampler over the best fixed form under textbook NUTS: their product.
+            A ratio whose runs are missing is NaN. Each figure has a column such as `total_failed`,
+            which says whether it rests on a failed run.
+        """
+        return _gains.split(self.table())
+
+    def cells(self, *, gains: bool = False) -> list[list[str]]:
+        """The table, or the gains, as text with its header first."""
+        if gains:
+            return _gains.cells(self.gains())
 
         def cell(row: Any, name: str, style: str) -> str:
             if np.isnan(row[name]):
@@ -131,16 +156,17 @@ class Results:
             "mean error (sd)": ("mean_error", ".3f"),
             "tail error (se)": ("z", ".1f"),
         }
-        rows = [["target", "sampler", *columns, "verdict"]]
+        rows = [["target", "sampler", *columns, "kernel", "adaptation", "verdict"]]
         for key, row in self.table().iterrows():
             failure = "FAILS" + (f" {row['failed']} of {row['runs']}" if row["runs"] > 1 else "")
             verdict = failure if row["failed"] else "best" if row["best"] else "ok"
-            rows.append([*key, *(cell(row, *column) for column in columns.values()), verdict])
+            figures = (cell(row, *column) for column in columns.values())
+            rows.append([*key, *figures, row["kernel"] or "-", row["adaptation"] or "-", verdict])
         return rows
 
-    def markdown(self) -> str:
-        header, *rows = (
-            [re.sub(r"([\\`*\[\]<>|$&~]|\b_|_\b)", r"\\\1", " ".join(c.split())) for c in row]
-            for row in self.cells()
-        )
-        return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+    def markdown(self, *, gains: bool = False) -> str:
+        """The table, or the gains with their legend, in Markdown."""
+        header, *rows = (list(map(_escape, row)) for row in self.cells(gains=gains))
+        lines = [f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]]
+        legend = ["", *map(_escape, _gains.LEGEND)] if gains else []
+        return "\n".join([*lines, *legend, ""])

@@ -1,20 +1,26 @@
 """The one runner behind the command line, the studies and the benchmarks."""
 
 import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxfit._engine import inputs
 from jaxfit._engine.progress import steps
+from jaxfit.auto.build import Auto
+from jaxfit.bench.crossing import Choices, cross, labelled
 from jaxfit.bench.entrants import Build, Entrant, Jaxfit, Outcome, Own, Settings
 from jaxfit.bench.results import Results
 from jaxfit.bench.scoring import score
 from jaxfit.catalogue import ENTRIES
-from jaxfit.posterior import Posterior
+from jaxfit.kernels import NAMES as KERNELS
+from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.references import Marginal, reference
+from jaxfit.warmup import NAMES as ADAPTATIONS
+from jaxfit.warmup.recipes import read_adaptation
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -22,12 +28,34 @@ if TYPE_CHECKING:
 Samplers = Mapping[str, Any] | Iterable[str]
 
 
+class _Entry(NamedTuple):
+    """A sampler, and one target in its parametrization."""
+
+    entrant: Entrant
+    post: Posterior
+
+    def describe(self, fit: "DataTree") -> dict[str, str | None]:
+        """What ran. Only jaxfit's own sampler has a kernel and an adaptation to report."""
+        requested = self.entrant.parametrization
+        custom = isinstance(requested, Auto)  # A posterior calls all of these "auto".
+        return {
+            "parametrization": repr(requested) if custom else self.post.parametrization,
+            "kernel": fit.attrs.get("kernel"),
+            "adaptation": fit.attrs.get("adaptation"),
+        }
+
+
+def _in_form(post: Posterior, form: Parametrization) -> Posterior:
+    """Under its own name, `post` keeps its coordinates: they may be fitted, or a custom `Auto`."""
+    return post if form == post.parametrization else post.with_parametrization(form)
+
+
 def _builders(targets: Mapping[str, Any] | Iterable[str]) -> dict[str, Build]:
     builders: dict[str, Build] = {}
     for name in [targets] if isinstance(targets, str) else targets:
         target = targets[name] if isinstance(targets, Mapping) else name
         if isinstance(target, Posterior):
-            target = target.with_parametrization
+            target = functools.partial(_in_form, target)
         elif not callable(target):
             inputs.choice("target", target, ENTRIES)
             target = ENTRIES[target].build
@@ -43,6 +71,33 @@ def _entrants(samplers: Samplers) -> dict[str, Entrant]:
 
     named = samplers if isinstance(samplers, Mapping) else {form: form for form in samplers}
     return {str(name): read(sampler) for name, sampler in named.items()}
+
+
+@contextlib.contextmanager
+def _naming(target: str, sampler: str) -> Iterator[None]:
+    """Says which combination a `ValueError` belongs to."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{sampler!r} on {target}: {error}") from error
+
+
+def _entries(
+    target: str, build: Build, samplers: Samplers, choices: Mapping[str, Any], settings: Settings
+) -> dict[str, _Entry]:
+    """Every combination on one target, by label. Each has been checked."""
+    entries = {}
+    for name, entrant in _entrants(samplers).items():
+        with _naming(target, name):
+            post = build(entrant.parametrization)
+        default = read_adaptation("auto", post, settings.warmup).name
+        for label, variant in cross(name, entrant, choices, default):
+            if label in entries:
+                raise ValueError(f"Two samplers would have the label {label!r}. Rename one.")
+            with _naming(target, label):
+                variant.check(post, settings)
+            entries[label] = _Entry(variant, post)
+    return entries
 
 
 def _reference(build: Build) -> dict[str, Marginal] | None:
@@ -67,6 +122,8 @@ def run(
     targets: Mapping[str, Any] | Iterable[str],
     samplers: Samplers | Callable[[str], Samplers] = ("auto",),
     *,
+    kernels: Choices = ("auto",),
+    adaptations: Choices = ("auto",),
     seeds: int | Iterable[int] = 3,
     chains: int = 4,
     warmup: int = 2000,
@@ -77,13 +134,19 @@ def run(
 ) -> Results:
     """Runs each sampler on each target with each seed, and scores the runs.
 
-    Samplers take turns within a seed, so that they share the machine's noise.
+    Samplers take turns within a seed, so that they share the machine's noise. A bad name, or a
+    kernel or an adaptation with too few chains or too short a warm-up, is refused before any run.
 
     Args:
         targets: Catalogue names, or by name a `Posterior` or a function from a parametrization to
-            one.
+            one. A `Posterior` keeps its own coordinates, fitted or not, for the samplers that ask
+            for its parametrization by name.
         samplers: Parametrizations' names, or by name a `Jaxfit`, an `Own` or just its function.
             Or a function from a target's name to those.
+        kernels: Names that `sample` takes, or by label a name or a kernel. Each of jaxfit's
+            samplers runs under each, unless it sets its own.
+        adaptations: The same for warm-up. A kernel or an adaptation joins a sampler's label only
+            where it changes what runs: "centered", "centered, tuned", "auto, standard", "auto".
         seeds: The seeds, or how many.
         path: A JSON file that is rewritten after each run. If it exists, its runs are not repeated.
         keep: Called with each run's figures and its fit.
@@ -92,21 +155,29 @@ def run(
     settings = Settings(*(inputs.count(name, *value) for name, value in counts.items()))
     seeds = list(seeds if isinstance(seeds, Iterable) else range(inputs.count("seeds", seeds, 1)))
     builders, results = _builders(targets), _resume(None if path is None else Path(path), settings)
-    entrants = {t: _entrants(samplers(t) if callable(samplers) else samplers) for t in builders}
+    choices = {
+        "kernel": labelled("kernel", kernels, KERNELS),
+        "adaptation": labelled("adaptation", adaptations, ADAPTATIONS),
+    }
+    entries = {
+        t: _entries(t, build, samplers(t) if callable(samplers) else samplers, choices, settings)
+        for t, build in builders.items()
+    }
     done = {(run["target"], run["seed"], run["sampler"]) for run in results.runs}
-    jobs = [job for t in builders for job in itertools.product([t], map(int, seeds), entrants[t])]
+    jobs = [job for t in builders for job in itertools.product([t], map(int, seeds), entries[t])]
 
     current, exact = None, None
     prepared: dict[str, Callable[[int], Outcome]] = {}
     for target, seed, sampler in steps(progress, "runs", [job for job in jobs if job not in done]):
         if target != current:
             current, prepared, exact = target, {}, _reference(builders[target])
-        if sampler not in prepared:
-            prepared[sampler] = entrants[target][sampler].prepare(builders[target], settings)
-        outcome = prepared[sampler](seed)
-        results.runs.append(
-            {"target": target, "sampler": sampler, "seed": seed} | score(outcome, exact)
-        )
+        entry = entries[target][sampler]
+        with _naming(target, sampler):
+            if sampler not in prepared:
+                prepared[sampler] = entry.entrant.prepare(entry.post, settings)
+            outcome = prepared[sampler](seed)
+        job = {"target": target, "sampler": sampler, "seed": seed}
+        results.runs.append(job | entry.describe(outcome.fit) | score(outcome, exact))
         if path is not None:
             results.save(path)
         if keep:

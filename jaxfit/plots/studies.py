@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxfit.bench.crossing import SEPARATOR
 from jaxfit.plots._common import panels, plain
 from jaxfit.plots.draws import scatter
 
@@ -23,6 +24,8 @@ def _failures(axes: Any, x: Any, y: Any, failed: Any) -> None:
 
 def benchmark(results: "Results") -> "Figure":
     """Each sampler's speed on each target: the median and the range over the seeds."""
+    from matplotlib.ticker import LogLocator
+
     table = results.table()
     target, sampler = (table.index.get_level_values(i).factorize()[0] for i in (0, 1))
     place = -(np.arange(len(table)) + 0.7 * target)
@@ -32,7 +35,10 @@ def benchmark(results: "Results") -> "Figure":
         axes.hlines(place, table[f"{name}_min"], table[f"{name}_max"], colours)
         axes.scatter(table[name], place, c=colours)
         _failures(axes, table[name].values, place, table["failed"].values > 0)
-        axes.set(xlabel=label, xscale="log" if (table[name] > 0).any() else "linear")
+        axes.set_xlabel(label)
+        if (table[name] > 0).any():
+            axes.set_xscale("log")
+            axes.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))  # More labels would overlap.
         axes.grid(alpha=0.3)
     both[0].set_yticks(place, [plain(": ".join(key)) for key in table.index])
     if table["failed"].any():
@@ -40,21 +46,44 @@ def benchmark(results: "Results") -> "Figure":
     return figure
 
 
+def _place(row: Any, along: str) -> tuple[float, str]:
+    """A sampler's position along the axis, and its curve's name, which omits the adaptation."""
+    name, *choices = row["sampler"].split(SEPARATOR)
+    x, curve = (row["target"], name) if along == "target" else (name, row["target"])
+    return float(x), SEPARATOR.join([curve, *(c for c in choices if c != row["adaptation"])])
+
+
 def curves(results: "Results", along: str, label: str, *, log: bool) -> "Figure":
-    """Efficiency and divergences against the targets' or the samplers' names, which are numbers."""
+    """Efficiency and divergences against the targets' or the samplers' names, which are numbers.
+
+    Each adaptation has its own row of panels, so that a panel compares like with like.
+    """
     table = results.table().reset_index()
-    table["x"] = table[along].astype(float)
-    figure, (left, right) = panels(2, sharex=True)
-    for name, rows in table.groupby("sampler" if along == "target" else "target", sort=False):
-        for axes, column in ((left, "ess_per_1000_gradients"), (right, "divergences")):
-            axes.plot(rows["x"], rows[column], "o-", markersize=4, label=plain(name))
-            axes.fill_between(rows["x"], rows[f"{column}_min"], rows[f"{column}_max"], alpha=0.2)
-    _failures(left, table["x"], table["ess_per_1000_gradients"], table["failed"] > 0)
-    left.set(xlabel=label, ylabel="ESS per 1,000 gradients", yscale="log")
-    right.set(xlabel=label, ylabel="divergences", xscale="log" if log else "linear")
-    right.set_yscale("symlog", linthresh=1)
-    right.set_ylim(-0.1, max(10, 2 * table["divergences_max"].max()))
-    figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    table["x"], table["curve"] = zip(*(_place(r, along) for _, r in table.iterrows()), strict=True)
+    table["colour"] = [f"C{i % 10}" for i in table["curve"].factorize()[0]]
+    by_adaptation = table.groupby("adaptation", sort=False)
+    count = len(by_adaptation)
+    figure, flat = panels(2, count, size=(9.6, 1 + 3.4 * count), sharex=True, sharey="col")
+    for (left, right), (adaptation, shown) in zip(flat.reshape(-1, 2), by_adaptation, strict=True):
+        for (name, colour), rows in shown.groupby(["curve", "colour"], sort=False):
+            for axes, column in ((left, "ess_per_1000_gradients"), (right, "divergences")):
+                x, ends = rows["x"], (rows[f"{column}_min"], rows[f"{column}_max"])
+                axes.plot(x, rows[column], "o-", color=colour, markersize=4, label=plain(name))
+                axes.fill_between(x, *ends, color=colour, alpha=0.2, linewidth=0)
+                axes.set_title(plain(f"{adaptation} warm-up"))
+        _failures(left, shown["x"], shown["ess_per_1000_gradients"], shown["failed"] > 0)
+        left.set(ylabel="ESS per 1,000 gradients", yscale="log")
+        right.set(ylabel="divergences", xscale="log" if log else "linear")
+        right.set_yscale("symlog", linthresh=1)
+        right.set_ylim(-0.1, max(10, 2 * table["divergences_max"].max()))
+    for axes in flat[-2:]:
+        axes.set_xlabel(label)
+    legend = {
+        name: handle
+        for axes in flat
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=5)
     return figure
 
 
