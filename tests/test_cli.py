@@ -23,28 +23,44 @@ def test_list_shows_the_catalogue(capsys):
 
 def test_study_prints_a_table_and_writes_json_and_figures(tmp_path, capsys):
     (earlier := tmp_path / "efron_morris").mkdir()
-    assert main(["study", "efron_morris", "--out", str(tmp_path), "--draws", "5000"]) == 0
+    options = ["--forms", "centered", "noncentered", "auto", "--draws=5000"]
+    assert main(["study", "efron_morris", *options, "--out", str(tmp_path)]) == 0
     assert not list(earlier.iterdir())
-    rows = {
-        line.split()[0]: line.split()
-        for line in capsys.readouterr().out.splitlines()
-        if line.strip()
-    }
+    rows, gains = (
+        {cells[0]: cells for line in text.splitlines() if (cells := re.split("  +", line.strip()))}
+        for text in capsys.readouterr().out.split("What the coordinates give")
+    )
     assert (rows["centered"][-1], rows["auto"][-1]) in {("FAILS", "best"), ("FAILS", "ok")}
     saved = json.loads((tmp_path / "efron_morris-2" / "study.json").read_text())
     assert saved["format_version"] == 1
     runs = {run["sampler"]: run for run in saved["runs"]}
     assert "reference" in {problem["kind"] for problem in runs["centered"]["problems"]}
-    assert list(runs) == ["centered", "noncentered", "partial", "auto"]
+    assert [(name, run["parametrization"], run["adaptation"]) for name, run in runs.items()] == [
+        ("centered", "centered", "standard"),
+        ("centered, tuned", "centered", "tuned"),
+        ("noncentered", "noncentered", "standard"),
+        ("noncentered, tuned", "noncentered", "tuned"),
+        ("auto, standard", "auto", "standard"),
+        ("auto", "auto", "tuned"),
+    ]
+    fixed, textbook, tuned = (
+        runs[name]["ess_per_1000_gradients"] for name in ("noncentered", "auto, standard", "auto")
+    )
+    assert 2 * fixed < textbook < tuned
+    printed = [float(cell.rstrip("x*")) for cell in gains["auto"][1:]]
+    assert printed == pytest.approx(
+        [tuned, textbook / fixed, tuned / textbook, tuned / fixed], 0.05
+    )
+    assert gains["centered"][1].endswith("*")
+    assert gains["auto"][3].rstrip("*") in (tmp_path / "efron_morris-2" / "gains.md").read_text()
     assert rows["auto"][1] == f"{runs['auto']['ess']:,.0f}"
     figures = {path.stem for path in (tmp_path / "efron_morris-2").glob("*.png")}
-    assert figures == {"funnel", "centering", *(f"trace_{form}" for form in runs)}
+    assert figures == {"funnel", "centering", *(f"trace_{n.replace(', ', '_')}" for n in runs)}
 
 
 def test_studies_of_the_same_data_are_ranked(tmp_path):
-    assert (
-        main(["study", "line_normal", "line_mixture", "--out", str(tmp_path), "--draws=2000"]) == 0
-    )
+    options = ["--forms=angle", "--adaptations=standard", "--draws=2000"]
+    assert main(["study", "line_normal", "line_mixture", *options, "--out", str(tmp_path)]) == 0
     ranking = json.loads((tmp_path / "ranking" / "ranking.json").read_text())["ranking"]
     assert list(ranking) == ["line_mixture", "line_normal"]
     assert (tmp_path / "line_mixture" / "line.png").stat().st_size > 10_000
@@ -52,7 +68,13 @@ def test_studies_of_the_same_data_are_ranked(tmp_path):
 
 @pytest.mark.parametrize(
     ("args", "message"),
-    [(["nothing"], "Unknown target 'nothing'"), (["funnel", "--chains=0"], "chains")],
+    [
+        (["nothing"], "Unknown target 'nothing'"),
+        (["funnel", "--chains=0"], "chains"),
+        (["funnel", "--forms=centred"], "Unknown form 'centred'"),
+        (["funnel", "line_normal", "--forms=partial"], "line_normal has none of those forms"),
+        (["funnel", "--chains=2", "--kernels", "nuts", "chees"], "'centered, chees' on funnel"),
+    ],
 )
 def test_mistakes_give_a_message_and_no_traceback(tmp_path, capsys, args, message):
     assert main(["study", *args, "--out", str(tmp_path)]) == 2
@@ -141,6 +163,19 @@ def test_bench_covers_forms_and_chain_methods(tmp_path):
         ("auto, sequential", s) for s in (0, 1)
     ]
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".md", ".png"}
+
+
+def test_bench_resumes_with_another_kernel(tmp_path, capsys):
+    command = ["bench", "funnel", "--forms=noncentered", "--seeds=1", "--out", str(tmp_path)]
+    assert main(command) == 0
+    (first,) = json.loads((tmp_path / "benchmark.json").read_text())["runs"]
+    assert main([*command, "--kernels", "nuts", "hmc"]) == 0
+    kept, added = json.loads((tmp_path / "benchmark.json").read_text())["runs"]
+    assert (kept, added["sampler"], added["kernel"]) == (first, "noncentered, hmc", "hmc")
+    gain = added["ess_per_1000_gradients"] / first["ess_per_1000_gradients"]
+    assert f"{gain:#.2g}x" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="2"):
+        main([*command, "--adaptations=stan"])
 
 
 def test_a_command_fills_the_users_cache(tmp_path):

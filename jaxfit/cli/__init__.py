@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxfit import studies
+from jaxfit import kernels, studies, warmup
 from jaxfit._engine.config import enable_cache
 from jaxfit._version import __version__
 from jaxfit.chains.placement import METHODS
@@ -66,6 +66,17 @@ def _add_fit(commands: Any) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
+def _add_samplers(parser: argparse.ArgumentParser, adaptations: list[str]) -> None:
+    """The options whose every combination is a sampler."""
+    parser.add_argument("--forms", nargs="+", metavar="FORM", help="default: each target's own")
+    for option, names, default in (
+        ("--kernels", kernels.NAMES, ["auto"]),
+        ("--adaptations", warmup.NAMES, adaptations),
+    ):
+        about = f"default: {' '.join(default)}"
+        parser.add_argument(option, nargs="+", choices=names, default=default, help=about)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("jaxfit", description="Fit models, and study how they sample.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -74,9 +85,10 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("list", help="show the catalogue").set_defaults(run=research.catalogue)
 
     long, names = {"warmup": 2000, "draws": 10_000}, "targets from `jaxfit list`"
-    about = "sample each parametrization of a target"
+    about = "sample each parametrization of a target, with standard and with tuned warm-up"
     study = _command(commands, "study", about, run=research.study, seeds=1, **long)
     study.add_argument("names", nargs="+", metavar="NAME", help=names)
+    _add_samplers(study, adaptations=["standard", "tuned"])
 
     about, short = "run a study of reparametrization", {"warmup": 1000, "draws": 2000}
     explore = _command(commands, "explore", about, run=research.explore, seeds=5, **short)
@@ -85,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     about, out = "benchmark targets, resuming the run in --out", Path("results/benchmark")
     bench = _command(commands, "bench", about, run=research.benchmark, seeds=3, out=out, **long)
     bench.add_argument("names", nargs="*", metavar="NAME", help=f"{names} (default: all)")
-    bench.add_argument("--forms", nargs="+", metavar="FORM", help="default: each target's own")
+    _add_samplers(bench, adaptations=["auto"])
     bench.add_argument("--chain-methods", nargs="+", choices=METHODS, default=["auto"])
     return parser
 
