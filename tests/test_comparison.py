@@ -9,7 +9,7 @@ from scipy import stats
 
 import jaxfit
 from jaxfit.analysis.comparison import loo
-from jaxfit.results import write as result
+from jaxfit.results import draws as recording
 from tests.helpers import load, long_fit, passing
 
 LINES = "line_normal", "line_student_t", "line_mixture"
@@ -68,7 +68,7 @@ def test_saved_fits_are_repaired(tmp_path):
 
 def test_a_large_fit_computes_its_pointwise_values_when_asked(monkeypatch):
     whole = passing(load("line_mixture"))
-    monkeypatch.setattr(result, "_MOST_POINTWISE", 10_000)
+    monkeypatch.setattr(recording, "_MOST_POINTWISE", 10_000)
     lean = passing(load("line_mixture"))
     assert "log_likelihood" not in lean.children
     assert set(whole["posterior"].data_vars) - set(lean["posterior"].data_vars) == {"p_outlier"}
