@@ -65,8 +65,11 @@ class Target(Pytree):
         """Names the stretches of the last axis of a NumPy or JAX array."""
         if x.shape[-1:] != (self.dim,):
             raise ValueError(f"Expected a vector of length {self.dim}, but got shape {x.shape}.")
-        slices = self.slices
-        return {name: x[..., slices[name]].reshape(x.shape[:-1] + s) for name, s in self.layout}
+        # The gradient of a split is one concatenation, where each slice would pad and add.
+        split: Any = jnp.split if isinstance(x, Array) else np.split
+        parts = split(x, [part.start for part in self.slices.values()][1:], axis=-1)
+        pairs = zip(self.layout, parts, strict=True)
+        return {name: part.reshape(x.shape[:-1] + shape) for (name, shape), part in pairs}
 
     def join(self, values: Values) -> Array:
         return jnp.concatenate([jnp.ravel(values[name]) for name, _ in self.layout])
