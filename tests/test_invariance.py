@@ -166,7 +166,7 @@ def flow(integrator, density, step_size, direction):
 @pytest.mark.parametrize("leapfrogs", [1, 3])
 def test_an_integrator_is_reversible_and_keeps_volume(harmonic, leapfrogs):
     metric = jax.tree.map(jnp.asarray, poor_metric(3, 0.8))
-    density = metric.whiten_density(Density(banana(3).target.value_and_grad), np.ones(3))
+    density = Density(banana(3).target.value_and_grad, metric)
     forward, back = (flow(Leapfrog(harmonic, leapfrogs), density, 0.2, sign) for sign in (1, -1))
     points, flip = np.random.default_rng(RESEED).uniform(-1, 1, (20, 6)), np.repeat([1, -1], 3)
 
@@ -181,7 +181,7 @@ def test_an_integrator_is_reversible_and_keeps_volume(harmonic, leapfrogs):
 
 
 def test_the_harmonic_integrator_rotates_a_standard_normal_exactly():
-    normal = Density(lambda x: (-x @ x / 2, -x))
+    normal = Density(lambda x: (-x @ x / 2, -x), Metric.identity(1))
     end = flow(Leapfrog(True, 2), normal, 0.7, 1)(np.array([1.0, 0.0]))
     np.testing.assert_allclose(end, [np.cos(1.4), -np.sin(1.4)])
 

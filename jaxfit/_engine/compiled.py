@@ -1,7 +1,7 @@
 """Compiled functions, kept for the shapes they were compiled for."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -20,25 +20,23 @@ T = TypeVar("T")
 _SMALL = 4096
 
 
+def signature(tree: Any) -> Hashable:
+    """A pytree's structure, shapes and types. Compiled code takes any pytree that has the same."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((np.shape(x), np.result_type(x).char) for x in leaves)
+
+
 class _Signature:
-    """Arguments that are equal when their structure, shapes and types are, and JAX's precision."""
+    """Arguments that are equal when their signatures are, and JAX's precision."""
 
     def __init__(self, args: tuple[Any, ...]) -> None:
-        leaves, structure = jax.tree.flatten(args)
-        self.args = args
-        types = tuple((np.shape(x), np.result_type(x).char) for x in leaves)
-        self.key = structure, types, jax.config.jax_enable_x64
+        self.args, self.key = args, (signature(args), jax.config.jax_enable_x64)
 
     def __hash__(self) -> int:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Signature) and self.key == other.key
-
-
-def same_signature(first: Any, second: Any) -> bool:
-    """Whether code that was compiled for one pytree takes the other."""
-    return _Signature((first,)) == _Signature((second,))
 
 
 def per_signature(fn: Callable[..., T]) -> Callable[..., T]:

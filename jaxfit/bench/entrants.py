@@ -17,7 +17,7 @@ from jaxfit.diagnostics import SamplingNote, SamplingWarning
 from jaxfit.kernels.names import read_kernel
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.sampling import adapt, sample
-from jaxfit.warmup.plan import _require_fit_for
+from jaxfit.warmup.plan import require_compatible
 from jaxfit.warmup.recipes import read_adaptation
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Jaxfit(Entrant):
 
     def check(self, post: Posterior, settings: Settings) -> None:
         options = Options(*settings, self.options.get("target_accept"))
-        _require_fit_for(read_kernel(self.options.get("kernel", "auto")), options)
+        require_compatible(read_kernel(self.options.get("kernel", "auto")), options)
         read_adaptation(self.options.get("adaptation", "auto"), post, settings.warmup)
 
     def prepare(self, post: Posterior, settings: Settings) -> Callable[[int], Outcome]:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import numpy as np
 
-from jaxfit._engine.compiled import same_signature
+from jaxfit._engine.compiled import per_object, signature
 from jaxfit._engine.pytree import Box
 from jaxfit._engine.rows import Rows
 from jaxfit.auto.layer import Learned
@@ -29,10 +28,16 @@ _BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait...
 _QUICK_ROWS = 10**6  # ...with up to this many rows of data, over all chains.
 _FIRST_PACE, _COSTLY = 32, 10_000  # A costlier target's first block is one iteration.
 _WINDOW_NUMBERS, _FEWEST_ROWS = 2**20, 8  # What a window keeps.
+_COUNTED = [list(STATS).index(name) - len(STATS) for name in ("n_steps", "diverging")]
 
 
 def _value_and_grad(target: Target, x: Any) -> Any:
     return target.value_and_grad(x)
+
+
+@per_object
+def _evaluator(target: Target) -> Rows:
+    return Rows(_value_and_grad, target, width=target.dim, most=128)
 
 
 def _silent(iterations: int, divergences: int) -> None:
@@ -68,7 +73,7 @@ class Chains:
     keys: np.ndarray
     state: State
     step_state: StepSize
-    evaluator: Rows
+    block_seconds: float
     pace: int  # The iterations that should fit in a block.
     thin: int = 1
     learned: dict[str, Learned] | None = None
@@ -103,13 +108,14 @@ class Chains:
             keys=np.random.default_rng(seed).integers(2**32, size=(len(flat), 2), dtype=np.uint32),
             state=State(flat, zeros, flat, zeros.astype(int)),
             step_state=StepSize.starting_at(zeros + 1),
-            evaluator=Rows(_value_and_grad, target, width=target.dim, most=128),
+            # However short a block is, each chain first does the work on the data alone.
+            block_seconds=_BLOCK_SECONDS * max(1, len(flat) * target.cost / _QUICK_ROWS),
             pace=_FIRST_PACE if target.cost < _COSTLY else 1,
         )._compiled_for_kernel()
 
     def _compiled_for_kernel(self) -> Self:
         found, count = inspect(self.kernel, self.target.dim), len(self.keys)
-        memory = jax.tree.map(lambda x: np.stack([x] * count), found.memory)
+        memory = tuple(np.stack([x] * count) for x in found.memory)
         state = self.state._replace(iteration=np.zeros(count, int), memory=memory)
         new = self.replace(state=state, fingerprint=found.fingerprint)
         method = self.options.chain_method
@@ -125,7 +131,7 @@ class Chains:
             raise ValueError(f"Chains have no attribute {unknown.pop()!r}.")
         new = object.__new__(type(self))  # Ten times as fast as `dataclasses.replace`.
         vars(new).update(vars(self), **changes)
-        if new.kernel is self.kernel or same_signature(new.kernel, self.kernel):
+        if new.kernel is self.kernel or signature(new.kernel) == self.placement.kernel_signature:
             return new
         if self.state.iteration.any():  # The count of iterations starts again, so the keys change.
             keys = self.rng("keys").integers(2**32, size=self.keys.shape, dtype=np.uint32)
@@ -136,6 +142,11 @@ class Chains:
         """Random numbers for the host, which follow from the seed and from how far the run is."""
         progress = self.state.iteration[0], self.restarts
         return np.random.default_rng([*self.keys[0], *progress, *purpose.encode()])
+
+    @property
+    def evaluator(self) -> Rows:
+        """`evaluate`, for the target in any coordinates of the same structure."""
+        return _evaluator(self.posterior.target)
 
     def evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-density and its gradient at any number of points."""
@@ -177,24 +188,21 @@ class Chains:
 
         Every `thin`th goes to `sink`, on the chain's own thread.
         """
-        # However short a block is, each chain first does the work that depends on the data alone.
-        allowed = _BLOCK_SECONDS * max(1, len(self.keys) * self.target.cost / _QUICK_ROWS)
         chains, done = self, 0
         while done < rows:
             length = min(rows - done, self.placement.longest, max(1, chains.pace // thin))
             chains, seconds = chains._block(done, length, thin, sink)
-            chains = chains.replace(pace=max(1, int(length * thin / seconds * allowed)))
+            chains = chains.replace(pace=max(1, int(length * thin / seconds * self.block_seconds)))
             done += length
             yield chains
 
     def _block(self, done: int, length: int, thin: int, sink: Sink) -> tuple[Self, float]:
         """Also returns the seconds that it took."""
-        counts = []
+        counts: list[Any] = []
 
         def receive(chains: slice, start: int, block: np.ndarray) -> None:
             sink(chains, done + start, block)
-            stats = Window.of(block).stats
-            counts.append((stats["n_steps"].sum(), stats["diverging"].sum()))
+            counts.append(block[..., _COUNTED].sum((0, 1)))
 
         chain, seconds = self.placement(*self._arguments(), length, thin, receive)
         gradients, divergences = map(int, np.sum(counts, 0))

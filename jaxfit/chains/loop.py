@@ -45,7 +45,7 @@ class Chain(NamedTuple):
     """What is each chain's own."""
 
     key: Any  # Two 32-bit words.
-    state: State
+    state: State  # With its memory as a tuple of leaves.
     step_size: StepSize
 
 
@@ -79,10 +79,10 @@ def advance(
     density, local = density_of(target, state.position), Whitened(kernel, metric)
     key = key_for(words, fingerprint)
 
-    if jax.tree.leaves(state.memory):
+    if fingerprint.content:  # Ours have no memory.
         first = jax.tree.map(jnp.asarray, local.init(keys.threefry_key(~words), state, density))
-        memory = select(state.iteration == 0, first, _with_types_of(first, state.memory))
-        state = state._replace(memory=memory)
+        carried = _with_types_of(first, jax.tree.unflatten(jax.tree.structure(first), state.memory))
+        state = state._replace(memory=select(state.iteration == 0, first, carried))
 
     def step(_: Array, carry: tuple[State, StepSize, Array]) -> tuple[State, StepSize, Array]:
         state, step_size, previous = carry
@@ -114,6 +114,7 @@ def advance(
 
     block = jnp.zeros((rows, target.dim + len(STATS)))
     state, step_size, block = jax.lax.fori_loop(0, length, record, (state, step_size, block))
+    state = state._replace(memory=tuple(jax.tree.leaves(state.memory)))
     return Chain(words, state, step_size), block
 
 

@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxfit._engine.compiled import numbers_per_call, pack, resident, submit, unwrapped
+from jaxfit._engine.compiled import numbers_per_call, pack, resident, signature, submit, unwrapped
 from jaxfit._engine.lapack import in_small_batches
 from jaxfit._engine.process import cores, pool
 from jaxfit._engine.xla import as_one_kernel
@@ -27,9 +27,9 @@ _FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bu
 # Takes a slice of the chains, the index of their first new row, and those rows, with axes
 # (chain, row, column).
 Sink = Callable[[slice, int, np.ndarray], None]
-# The chains' keys, their states as one matrix, and their kernel's memory. Each array costs a call
-# as much as a short block does.
-Own = tuple[Any, Any, Any]
+# The chains' keys, their states as one matrix, and the leaves of their kernel's memory. Each array
+# costs a call as much as a short block does.
+Own = list[Any]
 Shared = tuple[Transition, Any]  # With the counts that `advance` takes.
 _SCALARS = 2 + len(StepSize._fields)
 
@@ -37,10 +37,10 @@ _SCALARS = 2 + len(StepSize._fields)
 def _as_rows(chain: Chain, xp: Any) -> Own:
     key, state, step_size = chain
     scalars = xp.stack([state.logdensity, state.iteration, *step_size], -1)
-    return key, xp.concatenate([scalars, state.position, state.gradient], -1), state.memory
+    return [key, xp.concatenate([scalars, state.position, state.gradient], -1), *state.memory]
 
 
-def _from_rows(key: Any, rows: Any, memory: Any) -> Chain:
+def _from_rows(key: Any, rows: Any, *memory: Any) -> Chain:
     dim = (rows.shape[-1] - _SCALARS) // 2
     logdensity, iteration, *rest = (rows[..., i] for i in range(_SCALARS))
     position, gradient, step_size = rows[..., _SCALARS:-dim], rows[..., -dim:], StepSize(*rest)
@@ -50,7 +50,7 @@ def _from_rows(key: Any, rows: Any, memory: Any) -> Chain:
 
 def _advance(target: Target, shared: Shared, own: Own, *, rows: int) -> Any:
     chain, block = advance(target, *shared, _from_rows(*own), rows=rows)
-    return *_as_rows(chain, jnp)[1:], block
+    return block, *_as_rows(chain, jnp)[1:]
 
 
 @functools.cache
@@ -83,11 +83,7 @@ def _together(rows: int, devices: int) -> Callable[..., Any]:
 def _take(own: Any, start: int, size: int) -> Any:
     """`size` chains. Spare places repeat the last chain, and are discarded."""
     rows = np.arange(start, start + size)
-    return jax.tree.map(lambda x: x.take(rows, 0, mode="clip"), own)
-
-
-def _concatenate(parts: Iterable[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    return [x.take(rows, 0, mode="clip") for x in own]
 
 
 class _Local:
@@ -130,13 +126,13 @@ class _Local:
         def bundle(start: int) -> Any:
             (keys, *state), used = _take(own, start, self.size), min(self.size, count - start)
             for row, rows in parts.items():
-                out = run(packed, given[rows], pack((keys, *state)))
-                *state, block = jax.tree.map(np.asarray, out[:3])
+                out = run(packed, given[rows], pack([keys, *state]))
+                block, *state = map(np.asarray, out[: len(own)])
                 sink(slice(start, start + used), row, block[:used, :rows])
-            return jax.tree.map(lambda x: x[:used], state)
+            return [x[:used] for x in state]
 
         states = pool(self.workers, "chains").map(bundle, range(0, count, self.size))
-        return _concatenate(states), time.perf_counter() - begin
+        return [*map(np.concatenate, zip(*states, strict=True))], time.perf_counter() - begin
 
 
 class _Hosts:
@@ -193,6 +189,7 @@ class Placement:
     def __init__(
         self, method: str, target: Target, transition: Transition, chain: Chain, needs_runtime: bool
     ) -> None:
+        self.kernel_signature = signature(transition.kernel)
         kind = _Hosts if jax.process_count() > 1 else _Local
         shared, wrap = (transition, np.ones(2, int)), unwrapped if needs_runtime else as_one_kernel
         self._run = run = kind(method, target, shared, _as_rows(chain, np), wrap)

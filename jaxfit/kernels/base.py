@@ -20,9 +20,14 @@ DEFAULT_DEPTH, MOST_DEPTH = 10, 20  # A trajectory has fewer than 2 ** depth ste
 
 @dataclass(frozen=True)
 class Density:
-    """A log-density on a flat vector. Call it for the value, which JAX can differentiate."""
+    """A log-density on a flat vector. Call it for the value, which JAX can differentiate.
+
+    Attributes:
+        metric: Only for a kernel that applies it itself.
+    """
 
     value_and_grad: Callable[[Array], tuple[Array, Array]]
+    metric: Any = None
 
     def __call__(self, x: Array) -> Array:
         @jax.custom_jvp
@@ -90,12 +95,12 @@ class Kernel(Pytree, abc.ABC):
             `sample` is given one. None if there is no step size to tune.
         reversible: Whether the position alone satisfies detailed balance. Only then can each of
             several modes have its own metric.
-        translation_invariant: Whether it makes the same moves wherever the origin is. Each
-            transition then starts at the origin, which is cheaper and rounds less.
+        applies_metric: Whether it takes the posterior's own coordinates and `density.metric`
+            instead. That saves whitening the state for each transition.
     """
 
     reversible: ClassVar[bool] = False
-    translation_invariant: ClassVar[bool] = False
+    applies_metric: ClassVar[bool] = False
     target_accept: ClassVar[float | None] = 0.8
 
     def init(self, key: Array, state: State, density: Density) -> Any:
@@ -138,7 +143,7 @@ class SelfTuning(Kernel):
     def tune(
         self, key: Array, positions: Array, density: Density, iterations: int, target_accept: Array
     ) -> Tuned:
-        """Runs `iterations` transitions from each row of `positions`."""
+        """Runs `iterations` transitions from each row of `positions`, which are whitened."""
 
 
 def select(condition: Array, new: Any, old: Any) -> Any:

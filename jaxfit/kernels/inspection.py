@@ -12,8 +12,7 @@ from jaxfit._engine.store import has_foreign_structure
 from jaxfit._engine.xla import needs_runtime
 from jaxfit.core.snapshot import Trace
 from jaxfit.kernels.base import Density, Info, Kernel, State
-
-_STANDARD_NORMAL = Density(lambda x: (-jnp.sum(x**2) / 2, -x))
+from jaxfit.kernels.metric import Metric
 
 
 class Inspection(NamedTuple):
@@ -22,22 +21,21 @@ class Inspection(NamedTuple):
     Attributes:
         fingerprint: Changes whenever a user's kernel computes something else, as after an edit to
             a global that it reads. Compiled code is kept under it.
-        memory: Zeros like one chain's.
+        memory: Zeros like the leaves of one chain's.
         needs_runtime: Whether it calls a library, such as LAPACK.
     """
 
     fingerprint: str = ""
-    memory: Any = ()
+    memory: tuple[np.ndarray, ...] = ()
     needs_runtime: bool = False
 
 
 def _first_transition(kernel: Kernel, words: Array, x: Array) -> tuple[Any, State, Info]:
     key, name = keys.threefry_key(words), type(kernel).__name__
-    start = State(x, *_STANDARD_NORMAL.value_and_grad(x), jnp.zeros((), int))
-    start = start._replace(
-        memory=jax.tree.map(jnp.asarray, kernel.init(key, start, _STANDARD_NORMAL))
-    )
-    match kernel.step(key, start, _STANDARD_NORMAL, jnp.ones(())):
+    normal = Density(lambda x: (-jnp.sum(x**2) / 2, -x), Metric.identity(len(x)))
+    start = State(x, *normal.value_and_grad(x), jnp.zeros((), int))
+    start = start._replace(memory=jax.tree.map(jnp.asarray, kernel.init(key, start, normal)))
+    match kernel.step(key, start, normal, jnp.ones(())):
         case State() as end, Info() as info:
             pass
         case _:
@@ -64,5 +62,5 @@ def inspect(kernel: Kernel, dim: int) -> Inspection:
         )
     if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(memory)):
         raise ValueError(f"The memory of {name} cannot hold a key. Keep its jax.random.key_data.")
-    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), memory)
+    zeros = tuple(np.zeros(x.shape, x.dtype) for x in jax.tree.leaves(memory))
     return Inspection(trace.digest.hex(), zeros, needs_runtime(jax.jit(trace), *args))

@@ -24,6 +24,7 @@ def jittered(step_size: Array, iteration: Array, wanted: Any) -> Array:
 class Leapfrog(Pytree):
     """Velocity Verlet for a standard normal momentum: a half kick, a drift and a half kick.
 
+    The metric applies to the moves, which is the same as integrating in whitened coordinates.
     Any sizes of the kicks and the drift make it reversible and keep volume.
 
     Attributes:
@@ -43,12 +44,13 @@ class Leapfrog(Pytree):
         """A function from BlackJAX's `IntegratorState` and a direction, 1 or -1, to the next."""
         kick = jnp.where(self.harmonic, jnp.tan(h / 2), h / 2)
         drift = jnp.where(self.harmonic, 2 * kick / (1 + kick**2), h)
+        force, velocity = density.metric.whiten_gradient, density.metric.colour
 
         def leapfrog(state: Any, direction: Array) -> Any:
-            momentum = state.momentum + direction * kick * state.logdensity_grad
-            position = state.position + direction * drift * momentum
+            momentum = state.momentum + direction * kick * force(state.logdensity_grad)
+            position = state.position + direction * drift * velocity(momentum)
             logdensity, gradient = density.value_and_grad(position)
-            momentum += direction * kick * gradient
+            momentum += direction * kick * force(gradient)
             return type(state)(position, momentum, logdensity, gradient)
 
         def step(state: Any, direction: Array) -> Any:

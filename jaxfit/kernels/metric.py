@@ -68,11 +68,11 @@ class Metric(NamedTuple):
         """The inverse of `whiten_gradient`."""
         return self._stretched(gradient, 1 / self.stretch) / self.scale
 
-    def whiten_density(self, density: Density, origin: Array) -> Density:
-        """The density of z, where x = origin + L z."""
+    def whiten_density(self, density: Density) -> Density:
+        """The density of z."""
 
         def value_and_grad(z: Array) -> tuple[Array, Array]:
-            logdensity, gradient = density.value_and_grad(origin + self.colour(z))
+            logdensity, gradient = density.value_and_grad(self.mean + self.colour(z))
             return logdensity, self.whiten_gradient(gradient)
 
         return Density(value_and_grad)
@@ -84,24 +84,24 @@ class Whitened(Kernel):
     def __init__(self, kernel: Kernel, metric: Metric) -> None:
         self.kernel, self.metric = kernel, metric
 
-    def _whiten(self, state: State, density: Density) -> tuple[Array, State, Density]:
-        metric, x = self.metric, state.position
-        if self.kernel.translation_invariant:
-            origin, z = x, jnp.zeros_like(x)
-        else:
-            origin, z = metric.mean, metric.whiten(x - metric.mean)
-        white = state.at(z, state.logdensity, metric.whiten_gradient(state.gradient))
-        return origin, white, metric.whiten_density(density, origin)
+    def _given(self, state: State, density: Density) -> tuple[State, Density]:
+        metric = self.metric
+        if self.kernel.applies_metric:
+            return state, Density(density.value_and_grad, metric)
+        z, gradient = metric.whiten(state.position - metric.mean), state.gradient
+        white = state.at(z, state.logdensity, metric.whiten_gradient(gradient))
+        return white, metric.whiten_density(density)
 
     def init(self, key: Array, state: State, density: Density) -> Any:
-        return self.kernel.init(key, *self._whiten(state, density)[1:])
+        return self.kernel.init(key, *self._given(state, density))
 
     def step(
         self, key: Array, state: State, density: Density, step_size: Array
     ) -> tuple[State, Info]:
-        origin, start, white = self._whiten(state, density)
-        end, info = self.kernel.step(key, start, white, step_size)
-        position = origin + self.metric.colour(end.position)
-        if not self.kernel.translation_invariant:  # Rounding must not move a chain that stayed.
-            position = select(jnp.all(end.position == start.position), state.position, position)
-        return end.at(position, end.logdensity, self.metric.colour_gradient(end.gradient)), info
+        start, density = self._given(state, density)
+        end, info = self.kernel.step(key, start, density, step_size)
+        if self.kernel.applies_metric:
+            return end, info
+        stayed = jnp.all(end.position == start.position)  # Rounding must not move it then.
+        x = select(stayed, state.position, self.metric.mean + self.metric.colour(end.position))
+        return end.at(x, end.logdensity, self.metric.colour_gradient(end.gradient)), info

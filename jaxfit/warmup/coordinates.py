@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._engine.compiled import per_object, same_signature
+from jaxfit._engine.compiled import per_object, signature
 from jaxfit._engine.rows import Rows
 from jaxfit.auto.layer import Layer, Learned
 from jaxfit.chains.chains import Chains
@@ -101,7 +101,9 @@ class Sample:
                 fitted = layer.fit(_Evidence(self, layers.copy(), i))
             except _NotFinite:
                 break
-            if not same_signature(fitted, layer):
+            if fitted is layer:
+                continue
+            if signature(fitted) != signature(layer):
                 raise ValueError(
                     f"{type(layer).__name__}.fit must return a layer with the same shapes, and "
                     "floats where it had floats. A Python integer counts as a part of its shape."

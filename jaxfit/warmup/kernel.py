@@ -27,7 +27,7 @@ _Given = tuple[SelfTuning, Metric, Array, Array, Array, Box]
 def _own_tuning(iterations: int) -> Callable[[Target, _Given], Tuned]:
     def run(target: Target, given: _Given) -> Tuned:
         kernel, metric, x, words, target_accept, fingerprint = given
-        density = metric.whiten_density(density_of(target, x[0]), metric.mean)
+        density = metric.whiten_density(density_of(target, x[0]))
         z = jax.vmap(lambda x: metric.whiten(x - metric.mean))(x)
         tuned = kernel.tune(key_for(words, fingerprint), z, density, iterations, target_accept)
         x = jax.vmap(lambda z: metric.mean + metric.colour(z))(tuned.positions)

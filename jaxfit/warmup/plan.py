@@ -47,7 +47,8 @@ def _jumps(post: Posterior, options: Options, metric: Metric) -> ModeJumps | Non
     return ModeJumps.inactive(metric)
 
 
-def _require_fit_for(kernel: Kernel, options: Options) -> None:
+def require_compatible(kernel: Kernel, options: Options) -> None:
+    """Refuses options that this kernel cannot take."""
     name = kernel.describe()["kernel"]
     if options.target_accept and kernel.target_accept is None:
         raise ValueError(f"target_accept does not apply to {name}, whose step size is not tuned.")
@@ -74,7 +75,7 @@ class Plan:
         seed: Any,
         init: Init,
     ) -> Self:
-        _require_fit_for(kernel, options)
+        require_compatible(kernel, options)
         metric = _unit_metric(options.metric, post.dim, adaptation)
         chains = Chains.create(post, options, kernel, metric, _jumps(post, options, metric), seed)
         first = starting(chains, init)
