@@ -17,7 +17,7 @@ from jaxfit.chains.window import Window
 from jaxfit.kernels import HMC, MAMS, NUTS, ChEES, Density, Leapfrog, State, from_blackjax
 from jaxfit.kernels.inspection import inspect
 from jaxfit.kernels.metric import Metric
-from jaxfit.kernels.step_size import DualAveraging, StepSize
+from jaxfit.kernels.step_size import DualAveraging, starting_at
 from jaxfit.modes.jumps import ModeJumps
 from jaxfit.modes.mixture import Mixture
 from tests.helpers import RESEED
@@ -74,7 +74,7 @@ def transitions(kernel, jumps, dim=2, step_size=0.7, run=RUN):
     memory = jax.tree.map(lambda m: np.zeros((CHAINS, *m.shape), m.dtype), found.memory)
     state = State(x, *jax.vmap(target.value_and_grad)(x), np.zeros(CHAINS, int), memory)
     keys = rng.integers(2**32, size=(CHAINS, 2), dtype=np.uint32)
-    chains = Chain(keys, state, StepSize.starting_at(np.full(CHAINS, step_size)))
+    chains = Chain(keys, state, starting_at(np.full(CHAINS, step_size)))
     shared = Transition(
         kernel,
         poor_metric(dim, 0.8),

@@ -20,7 +20,7 @@ from jaxfit.core.target import Target
 from jaxfit.kernels.base import Kernel, State
 from jaxfit.kernels.inspection import inspect
 from jaxfit.kernels.metric import Metric
-from jaxfit.kernels.step_size import DualAveraging, StepSize
+from jaxfit.kernels.step_size import DualAveraging, starting_at
 from jaxfit.modes.jumps import ModeJumps
 from jaxfit.posterior import Posterior
 
@@ -72,7 +72,7 @@ class Chains:
     averaging: DualAveraging
     keys: np.ndarray
     state: State
-    step_state: StepSize
+    step_state: np.ndarray
     block_seconds: float
     pace: int  # The iterations that should fit in a block.
     thin: int = 1
@@ -107,7 +107,7 @@ class Chains:
             DualAveraging(adapting=False, target_accept=np.nan),
             keys=np.random.default_rng(seed).integers(2**32, size=(len(flat), 2), dtype=np.uint32),
             state=State(flat, zeros, flat, zeros.astype(int)),
-            step_state=StepSize.starting_at(zeros + 1),
+            step_state=starting_at(zeros + 1),
             # However short a block is, each chain first does the work on the data alone.
             block_seconds=_BLOCK_SECONDS * max(1, len(flat) * target.cost / _QUICK_ROWS),
             pace=_FIRST_PACE if target.cost < _COSTLY else 1,
@@ -168,7 +168,7 @@ class Chains:
     def with_step_size(self, size: Any, max_step: float = np.inf) -> Self:
         """At this step size, from which any dual averaging starts afresh."""
         return self.replace(
-            step_state=StepSize.starting_at(np.broadcast_to(size, len(self.keys))),
+            step_state=starting_at(np.broadcast_to(size, len(self.keys))),
             averaging=self.averaging._replace(max_step=float(max_step)),
         )
 

@@ -12,7 +12,7 @@ from jaxfit._engine.pytree import Box
 from jaxfit.core.target import Target
 from jaxfit.kernels.base import Density, Kernel, State, select
 from jaxfit.kernels.metric import Metric, Whitened
-from jaxfit.kernels.step_size import DualAveraging, StepSize
+from jaxfit.kernels.step_size import DualAveraging
 from jaxfit.modes.jumps import ModeJumps
 
 # The columns that follow the position in each row of a block. NaN stands for "not reported".
@@ -46,7 +46,7 @@ class Chain(NamedTuple):
 
     key: Any  # Two 32-bit words.
     state: State  # With its memory as a tuple of leaves.
-    step_size: StepSize
+    step_size: Any  # The state of its dual averaging.
 
 
 def density_of(target: Target, example: Array) -> Density:
@@ -84,7 +84,7 @@ def advance(
         carried = _with_types_of(first, jax.tree.unflatten(jax.tree.structure(first), state.memory))
         state = state._replace(memory=select(state.iteration == 0, first, carried))
 
-    def step(_: Array, carry: tuple[State, StepSize, Array]) -> tuple[State, StepSize, Array]:
+    def step(_: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, step_size, previous = carry
         size = averaging.current(step_size)
         arguments = jax.random.fold_in(key, state.iteration), state, density, size
@@ -105,7 +105,7 @@ def advance(
         return new, step_size, jnp.array([stats.get(name, jnp.nan) for name in STATS], float)
 
     # The inner loop touches no large buffer, which is what keeps it one kernel in XLA.
-    def record(i: Array, carry: tuple[State, StepSize, Array]) -> tuple[State, StepSize, Array]:
+    def record(i: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, step_size, block = carry
         blank = jnp.array([0.0 if name in _SUMMED else jnp.nan for name in STATS])
         state, step_size, stats = jax.lax.fori_loop(0, thin, step, (state, step_size, blank))

@@ -19,7 +19,7 @@ from jaxfit._engine.xla import as_one_kernel
 from jaxfit.chains.loop import Chain, Transition, advance
 from jaxfit.core.target import Target
 from jaxfit.kernels.base import State
-from jaxfit.kernels.step_size import StepSize
+from jaxfit.kernels.step_size import FIELDS
 
 METHODS = ("auto", "sequential", "vectorized", "parallel")
 _FEW_CHAINS, _BUNDLE = 32, 16  # More chains than the first go to a thread in bundles of the second.
@@ -31,21 +31,21 @@ Sink = Callable[[slice, int, np.ndarray], None]
 # costs a call as much as a short block does.
 Own = list[Any]
 Shared = tuple[Transition, Any]  # With the counts that `advance` takes.
-_SCALARS = 2 + len(StepSize._fields)
 
 
 def _as_rows(chain: Chain, xp: Any) -> Own:
     key, state, step_size = chain
-    scalars = xp.stack([state.logdensity, state.iteration, *step_size], -1)
-    return [key, xp.concatenate([scalars, state.position, state.gradient], -1), *state.memory]
+    scalars = xp.stack([state.logdensity, state.iteration], -1)
+    columns = scalars, step_size, state.position, state.gradient
+    return [key, xp.concatenate(columns, -1), *state.memory]
 
 
 def _from_rows(key: Any, rows: Any, *memory: Any) -> Chain:
-    dim = (rows.shape[-1] - _SCALARS) // 2
-    logdensity, iteration, *rest = (rows[..., i] for i in range(_SCALARS))
-    position, gradient, step_size = rows[..., _SCALARS:-dim], rows[..., -dim:], StepSize(*rest)
-    state = State(position, logdensity, gradient, iteration.astype(int), memory)
-    return Chain(key, state, step_size._replace(step=step_size.step.astype(int)))
+    first = 2 + len(FIELDS)
+    dim = (rows.shape[-1] - first) // 2
+    position, gradient = rows[..., first:-dim], rows[..., -dim:]
+    state = State(position, rows[..., 0], gradient, rows[..., 1].astype(int), memory)
+    return Chain(key, state, rows[..., 2:first])
 
 
 def _advance(target: Target, shared: Shared, own: Own, *, rows: int) -> Any:
