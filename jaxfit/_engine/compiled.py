@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfit._engine import store
-from jaxfit._engine.lapack import in_small_batches
+from jaxfit._engine.lapack import in_small_batches, may_deadlock
 from jaxfit._engine.process import pool, require_unforked
 from jaxfit._engine.pytree import Box
 from jaxfit._engine.xla import compiler_options
@@ -128,8 +128,14 @@ def _submit(job: Box, *args: Any) -> Future[Any]:
     path = store.locate((job.content, _Signature(args).key), foreign_text)
     if path and (stored := store.load(path)):
         return pool(2, "compile").submit(lambda: stored)
-    run, options = wrap(in_small_batches(_on_packed(fn, args)), args[0]), compiler_options()
-    lowered = jax.jit(store.afresh(run) if path else run).lower(*map(pack, args))
+
+    def trace(on_packed: Callable[..., Any]) -> Any:
+        run = wrap(on_packed, args[0])
+        return jax.jit(store.afresh(run) if path else run).trace(*map(pack, args))
+
+    if may_deadlock((traced := trace(_on_packed(fn, args))).jaxpr):
+        traced = trace(in_small_batches(_on_packed(fn, args)))
+    lowered, options = traced.lower(), compiler_options()
 
     def compile() -> Any:
         compiled = lowered.compile(options)

@@ -61,8 +61,14 @@ def _never(eqn: Any) -> bool:
     return False
 
 
+def _is_at_risk() -> bool:
+    return OLD_JAX and jax.default_backend() == "cpu"
+
+
+def may_deadlock(program: Any) -> bool:
+    return _is_at_risk() and _is_affected(program)
+
+
 def in_small_batches(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, with a loop over small batches in place of each large one."""
-    if not OLD_JAX or jax.default_backend() != "cpu":
-        return fn
-    return lambda *args: call_with(_rule, fn, args, _never)
+    return (lambda *args: call_with(_rule, fn, args, _never)) if _is_at_risk() else fn

@@ -22,6 +22,7 @@ _MOST_POINTWISE = 2**25  # Numbers. A derived value or a log likelihood with mor
 Key = tuple[str, str]  # A group of the result, and a variable in it.
 
 
+@jax.jit  # So that it is traced once for its shapes, its cost and its compilation.
 def _record(target: Target, x: Array) -> dict[Key, Array]:
     values = {("posterior", name): value for name, value in target.constrain(x).items()}
     if target.model.log_likelihood is not None:
