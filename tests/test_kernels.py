@@ -14,7 +14,7 @@ import jaxfit
 from jaxfit._engine import config
 from jaxfit.chains import chains
 from jaxfit.kernels import HMC, NUTS, Info, Kernel, from_blackjax
-from jaxfit.warmup import TuneKernel
+from jaxfit.warmup import Sequence, TuneKernel, Windows
 from tests.helpers import assert_mean, assert_moments, draws, load, passing, quietly, two_modes
 
 SCALES = np.array([0.01, 30.0])
@@ -177,7 +177,14 @@ def broken(step, target_accept=None):
         (lambda: {"kernel": NUTS}, "an instance of"),
         (lambda: {"kernel": HMC(steps=0)}, "steps must be"),
         (lambda: {"kernel": "chees", "chains": 2}, "chains must be .* at least 4"),
-        (lambda: {"kernel": "mams", "warmup": 20}, "needs 10 iterations"),
+        (lambda: {"kernel": "mams", "warmup": 20}, "warmup must be .* at least 80"),
+        (
+            lambda: {
+                "kernel": "mams",
+                "adaptation": Sequence(Windows(), TuneKernel(), shares=(1, 0)),
+            },
+            "needs 10 iterations",
+        ),
         (lambda: {"kernel": BARKER, "target_accept": 0.6}, "does not apply to barker"),
         (lambda: {"kernel": from_blackjax(blackjax.barker, stepsize=1)}, "argument 'stepsize'"),
         (lambda: {"kernel": from_blackjax(blackjax.hmc)}, "num_integration_steps"),

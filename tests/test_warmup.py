@@ -118,6 +118,13 @@ def test_a_warm_up_makes_exactly_its_iterations(adaptation, length):
     quietly(POST, warmup=length, draws=1, adaptation=Counted())
 
 
+def test_groups_are_fitted_in_32_bits_too():
+    with jax.enable_x64(False):
+        fit = passing(jaxfit.load("eight_schools"))
+    assert (draws(fit, "mu").dtype, len(jaxfit.centering(fit))) == (np.float32, 8)
+    assert_moments(draws(fit, "mu"), 4.39682, 3.31770)
+
+
 def test_shares_add_up():
     rng = np.random.default_rng(RESEED)
     for total in rng.integers(2000, size=200):

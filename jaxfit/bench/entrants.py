@@ -68,8 +68,8 @@ class Jaxfit(Entrant):
 
     def check(self, post: Posterior, settings: Settings) -> None:
         options = Options(*settings, self.options.get("target_accept"))
-        require_compatible(read_kernel(self.options.get("kernel", "auto")), options)
-        read_adaptation(self.options.get("adaptation", "auto"), post, settings.warmup)
+        adaptation = read_adaptation(self.options.get("adaptation", "auto"), post, settings.warmup)
+        require_compatible(read_kernel(self.options.get("kernel", "auto")), adaptation, options)
 
     def prepare(self, post: Posterior, settings: Settings) -> Callable[[int], Outcome]:
         def run(seed: int) -> Outcome:

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit._engine import keys
 from jaxfit._engine.jaxpr import hoist
 from jaxfit._engine.pytree import Box
 from jaxfit.core.target import Target
@@ -61,11 +60,6 @@ def density_of(target: Target, example: Array) -> Density:
     return Density(value_and_grad)
 
 
-def key_for(words: Array, fingerprint: Box) -> Array:
-    """Not all of `jax.random` takes the cheap keys, so a user's kernel gets JAX's own."""
-    return keys.threefry_key(words) if fingerprint.content else keys.key(words)
-
-
 def advance(
     target: Target, transition: Transition, counts: Array, chain: Chain, *, rows: int
 ) -> tuple[Chain, Array]:
@@ -77,10 +71,10 @@ def advance(
     (length, thin), (words, state, step_size) = counts, chain
     kernel, metric, averaging, jumps, fingerprint = transition
     density, local = density_of(target, state.position), Whitened(kernel, metric)
-    key = key_for(words, fingerprint)
+    key = kernel.make_key(words)
 
     if fingerprint.content:  # Ours have no memory.
-        first = jax.tree.map(jnp.asarray, local.init(keys.threefry_key(~words), state, density))
+        first = jax.tree.map(jnp.asarray, local.init(kernel.make_key(~words), state, density))
         carried = _with_types_of(first, jax.tree.unflatten(jax.tree.structure(first), state.memory))
         state = state._replace(memory=select(state.iteration == 0, first, carried))
 

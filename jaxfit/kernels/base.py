@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxfit._engine import keys
 from jaxfit._engine.pytree import Pytree
 
 DEFAULT_DEPTH, MOST_DEPTH = 10, 20  # A trajectory has fewer than 2 ** depth steps.
@@ -97,9 +98,12 @@ class Kernel(Pytree, abc.ABC):
             several modes have its own metric.
         applies_metric: Whether it takes the posterior's own coordinates and `density.metric`
             instead. That saves whitening the state for each transition.
+        cheap_keys: Whether it takes SplitMix64 keys, which are several times as fast as JAX's own.
+            `jax.random.poisson` does not.
     """
 
     reversible: ClassVar[bool] = False
+    cheap_keys: ClassVar[bool] = False
     applies_metric: ClassVar[bool] = False
     target_accept: ClassVar[float | None] = 0.8
 
@@ -112,6 +116,9 @@ class Kernel(Pytree, abc.ABC):
         self, key: Array, state: State, density: Density, step_size: Array
     ) -> tuple[State, Info]:
         """Moves one chain."""
+
+    def make_key(self, words: Array) -> Array:
+        return keys.key(words) if self.cheap_keys else keys.threefry_key(words)
 
     def with_max_depth(self, max_depth: int) -> Self:
         """The same kernel under `sample`'s option, if it is a dataclass with such a field."""

@@ -29,7 +29,7 @@ class ChEES(SelfTuning):
     first_step_size: float = 0.3
     learning_rate: float = 0.1
 
-    reversible = applies_metric = True
+    reversible = applies_metric = cheap_keys = True
     least_chains = 4
 
     def __post_init__(self) -> None:

@@ -26,7 +26,7 @@ class HMC(Kernel):
     max_depth: int = DEFAULT_DEPTH
     integrator: Leapfrog = field(default_factory=Leapfrog)
 
-    reversible = applies_metric = True
+    reversible = applies_metric = cheap_keys = True
 
     def __post_init__(self) -> None:
         vars(self).update(

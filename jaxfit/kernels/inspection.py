@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxfit._engine import keys
 from jaxfit._engine.store import has_foreign_structure
 from jaxfit._engine.xla import needs_runtime
 from jaxfit.core.snapshot import Trace
@@ -31,7 +30,7 @@ class Inspection(NamedTuple):
 
 
 def _first_transition(kernel: Kernel, words: Array, x: Array) -> tuple[Any, State, Info]:
-    key, name = keys.threefry_key(words), type(kernel).__name__
+    key, name = kernel.make_key(words), type(kernel).__name__
     normal = Density(lambda x: (-jnp.sum(x**2) / 2, -x), Metric.identity(len(x)))
     start = State(x, *normal.value_and_grad(x), jnp.zeros((), int))
     start = start._replace(memory=jax.tree.map(jnp.asarray, kernel.init(key, start, normal)))

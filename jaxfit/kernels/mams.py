@@ -46,7 +46,7 @@ class MAMS(SelfTuning):
     length: float = 1.0
     max_depth: int = DEFAULT_DEPTH
 
-    reversible = True
+    reversible = cheap_keys = True
     target_accept = 0.9
 
     def __post_init__(self) -> None:

@@ -49,7 +49,7 @@ class NUTS(Kernel):
     extra_doublings: int = 0
     integrator: Leapfrog = field(default_factory=Leapfrog)
 
-    reversible = applies_metric = True
+    reversible = applies_metric = cheap_keys = True
 
     def __post_init__(self) -> None:
         vars(self)["max_depth"] = inputs.count("max_depth", self.max_depth, 1, MOST_DEPTH)

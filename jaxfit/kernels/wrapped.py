@@ -29,6 +29,12 @@ class _Wrapped(Kernel):
     def target_accept(self) -> float | None:  # type: ignore[override]
         return Kernel.target_accept if "step_size" in self.supplied else None
 
+    @property
+    def cheap_keys(self) -> bool:  # type: ignore[override]
+        """BlackJAX's own code takes them. A function that a user gives it may not."""
+        given = any(map(callable, jax.tree.leaves(self.parameters)))
+        return not given and getattr(self.algorithm, "__module__", "").startswith("blackjax.")
+
     def _build(self, state: State, density: Density, step_size: Any) -> Any:
         ones = jnp.ones_like(state.position)
         supplied = {name: step_size if name == "step_size" else ones for name in self.supplied}

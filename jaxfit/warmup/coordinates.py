@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxfit._engine.compiled import per_object, signature
+from jaxfit._engine.compiled import per_object
 from jaxfit._engine.rows import Rows
 from jaxfit.auto.layer import Layer, Learned
 from jaxfit.chains.chains import Chains
@@ -103,7 +103,7 @@ class Sample:
                 break
             if fitted is layer:
                 continue
-            if signature(fitted) != signature(layer):
+            if _form(fitted) != _form(layer):
                 raise ValueError(
                     f"{type(layer).__name__}.fit must return a layer with the same shapes, and "
                     "floats where it had floats. A Python integer counts as a part of its shape."
@@ -111,6 +111,12 @@ class Sample:
             if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted)):
                 layers[i] = fitted
         return layers
+
+
+def _form(layer: Layer) -> tuple[Any, ...]:
+    """What compiled code depends on. Floats may change their precision."""
+    leaves, structure = jax.tree.flatten(layer)
+    return structure, [(x.shape, x.dtype.kind) for x in map(np.asarray, leaves)]
 
 
 class _NotFinite(Exception):

@@ -13,7 +13,7 @@ from jax import Array
 from jaxfit._engine.compiled import pack, resident, submit
 from jaxfit._engine.pytree import Box
 from jaxfit.chains.chains import Chains
-from jaxfit.chains.loop import density_of, key_for
+from jaxfit.chains.loop import density_of
 from jaxfit.core.target import Target
 from jaxfit.kernels.base import SelfTuning, Tuned
 from jaxfit.kernels.metric import Metric
@@ -26,10 +26,10 @@ _Given = tuple[SelfTuning, Metric, Array, Array, Array, Box]
 @functools.cache
 def _own_tuning(iterations: int) -> Callable[[Target, _Given], Tuned]:
     def run(target: Target, given: _Given) -> Tuned:
-        kernel, metric, x, words, target_accept, fingerprint = given
+        kernel, metric, x, words, target_accept, _ = given
         density = metric.whiten_density(density_of(target, x[0]))
         z = jax.vmap(lambda x: metric.whiten(x - metric.mean))(x)
-        tuned = kernel.tune(key_for(words, fingerprint), z, density, iterations, target_accept)
+        tuned = kernel.tune(kernel.make_key(words), z, density, iterations, target_accept)
         x = jax.vmap(lambda z: metric.mean + metric.colour(z))(tuned.positions)
         return tuned._replace(positions=x)
 

@@ -23,6 +23,7 @@ from jaxfit.warmup.starting import starting
 _LOW_RANK = 32  # The most directions.
 _LEAST_STRETCH = 1.25  # A low-rank metric leaves out directions that it would stretch by less.
 _MAX_DENSE = 2000
+_LEAST_SELF_TUNING = 80  # Iterations of an adaptation that ends in a kernel's own tuning.
 
 
 def _unit_metric(kind: str, dim: int, adaptation: Adaptation) -> Metric:
@@ -47,13 +48,15 @@ def _jumps(post: Posterior, options: Options, metric: Metric) -> ModeJumps | Non
     return ModeJumps.inactive(metric)
 
 
-def require_compatible(kernel: Kernel, options: Options) -> None:
+def require_compatible(kernel: Kernel, adaptation: Adaptation, options: Options) -> None:
     """Refuses options that this kernel cannot take."""
     name = kernel.describe()["kernel"]
     if options.target_accept and kernel.target_accept is None:
         raise ValueError(f"target_accept does not apply to {name}, whose step size is not tuned.")
     if isinstance(kernel, SelfTuning):
         inputs.count(f'Under "{name}", chains', options.chains, kernel.least_chains)
+        least = round(_LEAST_SELF_TUNING / adaptation.share)
+        inputs.count(f'Under "{name}" and "{adaptation.name}", warmup', options.warmup, least)
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Plan:
         seed: Any,
         init: Init,
     ) -> Self:
-        require_compatible(kernel, options)
+        require_compatible(kernel, adaptation, options)
         metric = _unit_metric(options.metric, post.dim, adaptation)
         chains = Chains.create(post, options, kernel, metric, _jumps(post, options, metric), seed)
         first = starting(chains, init)

@@ -54,11 +54,13 @@ class Adaptation:
 
     Attributes:
         low_rank: Whether `metric="auto"` needs room for directions.
+        share: Of the warm-up that is left for it, after any fit of coordinates that it needs.
     """
 
     stage: Stage
     name: str
     low_rank: bool
+    share: float = 1.0
 
 
 def read_adaptation(adaptation: str | Stage, post: Posterior, warmup: int) -> Adaptation:
@@ -77,5 +79,6 @@ def read_adaptation(adaptation: str | Stage, post: Posterior, warmup: int) -> Ad
     if stage.fits_coordinates:
         inputs.count(f"Under {stage.name!r}, warmup", warmup, LEAST_TUNED)
     elif has_unfitted_layers(post) and warmup >= LEAST_TUNED:
-        return Adaptation(Sequence(_geometry(), stage, shares=_LAST_QUARTER), stage.name, True)
+        both = Sequence(_geometry(), stage, shares=_LAST_QUARTER)
+        return Adaptation(both, stage.name, True, _LAST_QUARTER[1] / sum(_LAST_QUARTER))
     return Adaptation(stage, stage.name, low_rank=stage != standard())
