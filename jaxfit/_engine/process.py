@@ -5,9 +5,9 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized
@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 # Held around `warnings.catch_warnings`, which is not safe on threads, and around our own warnings.
 WARNINGS = threading.RLock()
 
+T = TypeVar("T")
 _forked = False
 
 
@@ -41,6 +42,25 @@ class _Pool(ThreadPoolExecutor):
 def pool(workers: int, purpose: str) -> ThreadPoolExecutor:
     """Threads that live as long as the process."""
     return _Pool(workers, thread_name_prefix=f"jaxfit-{purpose}")
+
+
+def share(fn: Callable[[Any], T], items: Sequence[Any], workers: int, purpose: str) -> list[T]:
+    """`map` on several threads. The caller is one of them, which saves waking one and waiting."""
+    results, waiting = {}, iter(list(enumerate(items)))
+
+    def work() -> None:
+        try:
+            while (job := next(waiting, None)) is not None:
+                results[job[0]] = fn(job[1])
+        finally:
+            list(waiting)  # After an error or Ctrl-C, no thread starts another item.
+
+    helpers = [pool(workers - 1, purpose).submit(work) for _ in range(workers - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[index] for index in range(len(items))]
 
 
 def _after_fork() -> None:

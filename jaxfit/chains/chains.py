@@ -217,13 +217,18 @@ class Chains:
         """After `length` transitions, of which none is kept."""
         return self._run(length, 1, lambda *_: None)
 
-    def window(self, length: int) -> tuple[Self, Window]:
-        """After `length` transitions, with as many of them as a fixed amount of memory allows."""
+    def window(self, length: int, discard: int = 0) -> tuple[Self, Window]:
+        """After `length` transitions, with as many of them as a fixed amount of memory allows.
+
+        Args:
+            discard: A few more that come first. That saves the block which `skip` would take.
+        """
         count, dim = self.state.position.shape
         thin = max(1, -(-length // max(_FEWEST_ROWS, _WINDOW_NUMBERS // (count * dim))))
-        rows = np.empty((count, length // thin, dim + len(STATS)))
+        total, odd = divmod(discard + length, thin)
+        rows = np.empty((count, total, dim + len(STATS)))
 
         def keep(chains: slice, start: int, block: np.ndarray) -> None:
             rows[chains, start : start + block.shape[1]] = block
 
-        return self.skip(length % thin)._run(length // thin, thin, keep), Window.of(rows)
+        return self.skip(odd)._run(total, thin, keep), Window.of(rows[:, total - length // thin :])

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxfit._engine.compiled import numbers_per_call, pack, resident, signature, submit, unwrapped
 from jaxfit._engine.lapack import in_small_batches
-from jaxfit._engine.process import cores, pool
+from jaxfit._engine.process import cores, share
 from jaxfit._engine.xla import as_one_kernel
 from jaxfit.chains.loop import Chain, Transition, advance
 from jaxfit.core.target import Target
@@ -131,7 +131,7 @@ class _Local:
                 sink(slice(start, start + used), row, block[:used, :rows])
             return [x[:used] for x in state]
 
-        states = pool(self.workers, "chains").map(bundle, range(0, count, self.size))
+        states = share(bundle, range(0, count, self.size), self.workers, "chains")
         return [*map(np.concatenate, zip(*states, strict=True))], time.perf_counter() - begin
 
 

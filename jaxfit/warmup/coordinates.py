@@ -103,20 +103,25 @@ class Sample:
                 break
             if fitted is layer:
                 continue
-            if _form(fitted) != _form(layer):
+            leaves, structure = jax.tree.flatten(fitted)
+            if _form(leaves, structure) != _forms(self.chains.posterior.target)[i]:
                 raise ValueError(
                     f"{type(layer).__name__}.fit must return a layer with the same shapes, and "
                     "floats where it had floats. A Python integer counts as a part of its shape."
                 )
-            if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted)):
+            if np.isfinite(np.concatenate([[], *leaves], axis=None)).all():
                 layers[i] = fitted
         return layers
 
 
-def _form(layer: Layer) -> tuple[Any, ...]:
-    """What compiled code depends on. Floats may change their precision."""
-    leaves, structure = jax.tree.flatten(layer)
+def _form(leaves: list[Any], structure: Any) -> tuple[Any, ...]:
+    """What compiled code depends on of a flattened layer. Floats may change their precision."""
     return structure, [(x.shape, x.dtype.kind) for x in map(np.asarray, leaves)]
+
+
+@per_object
+def _forms(target: Target) -> list[tuple[Any, ...]]:
+    return [_form(*jax.tree.flatten(layer)) for layer in layers_of(target)]
 
 
 class _NotFinite(Exception):

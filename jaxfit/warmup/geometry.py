@@ -41,6 +41,7 @@ class FitGeometry(Stage):
     Attributes:
         target_accept: For the step size meanwhile.
         first_window, growth: The first short window's length, and the factor from each to the next.
+            As many iterations before it are discarded.
         long_share: The least share of the iterations that is left to the long windows.
         long_windows: The proportions in which they divide it.
         max_drift: The chains are not settled while a mean gradient, whitened, is above this.
@@ -101,18 +102,19 @@ class FitGeometry(Stage):
 
     def _settle(self, chains: Chains, iterations: int) -> tuple[Chains, int, int]:
         """Runs the short windows. Also returns the iterations left, and how many windows ran."""
-        length, depth = self.first_window, self.settling_depth
-        chains = with_depth_cap(chains.adapting(self.target_accept), self.first_depth).skip(length)
-        left, count, settled, before = iterations - length, 0, 0, np.inf
+        length, opening, depth = self.first_window, self.first_window, self.settling_depth
+        chains = with_depth_cap(chains.adapting(self.target_accept), self.first_depth)
+        left, count, settled, before = iterations - opening, 0, 0, np.inf
         while settled < self.settled_windows and left - length >= iterations * self.long_share:
-            chains, misfit = self._fit(*self.rescue(*chains.window(length), count), settled=False)
+            chains, window = chains.window(length, discard=0 if count else opening)
+            chains, misfit = self._fit(*self.rescue(chains, window, count), settled=False)
             chains = self._set_trajectory(chains, misfit, depth)
             normal = self._is_nearly_normal(chains, misfit)
             stalled = misfit.drift < self.max_drift and misfit.divergence > before / self.progress
             settled, before = settled + (normal or stalled), misfit.divergence
             left, count, length = left - length, count + 1, int(length * self.growth)
             depth = self.settling_depth if normal else depth + 1
-        return chains, left, count
+        return chains if count else chains.skip(opening), left, count
 
     def _is_nearly_normal(self, chains: Chains, misfit: Misfit) -> bool:
         return misfit.divergence < 1 + chains.target.dim**0.5 and misfit.drift < self.max_drift
