@@ -99,6 +99,12 @@ def test_blackjax_kernels_of_other_kinds(kernel):
     assert_gamma(passing(GAMMA, draws=4000, kernel=kernel))
 
 
+def test_blackjaxs_own_nuts_is_judged_by_its_tree_depth_too():
+    kernel = from_blackjax(blackjax.nuts, step_size=0.01, max_num_doublings=2)
+    with pytest.warns(jaxfit.SamplingWarning, match="cut off"):
+        jaxfit.sample(GAMMA, kernel=kernel)
+
+
 def test_a_kernels_memory_is_carried_across_blocks_and_arrangements(monkeypatch):
     def x(**options):
         return draws(quietly(GAMMA, kernel=GHMC, **options), "x")

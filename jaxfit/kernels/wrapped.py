@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxfit.kernels.base import Density, Info, Kernel, State
+from jaxfit.kernels.base import DEFAULT_DEPTH, Density, Info, Kernel, State
 
 # The fields of BlackJAX's states that a chain carries itself, in `State.at`'s order.
 _POINT = "position", "logdensity", "logdensity_grad"
@@ -56,6 +56,8 @@ class _Wrapped(Kernel):
         start = state.memory._replace(**{n: point[n] for n in _POINT if n in state.memory._fields})
         end, own = self._build(state, density, step_size).step(key, start)
         state = state.at(*(getattr(end, name, old) for name, old in point.items()))
+        depth = getattr(own, "num_trajectory_expansions", 0)
+        deepest = depth == self.parameters.get("max_num_doublings", DEFAULT_DEPTH)
         info = Info(
             acceptance_rate=getattr(own, "acceptance_rate", None),
             n_steps=getattr(own, "num_integration_steps", 1),
@@ -63,7 +65,8 @@ class _Wrapped(Kernel):
             # Where a proposal can be rejected, BlackJAX's energy is the proposal's.
             energy=None if hasattr(own, "is_accepted") else getattr(own, "energy", None),
             step_size=self.parameters.get("step_size"),
-            tree_depth=getattr(own, "num_trajectory_expansions", 0),
+            tree_depth=depth,
+            reached_max_treedepth=deepest & jnp.logical_not(getattr(own, "is_turning", True)),
         )
         return state._replace(memory=_without_point(end)), info
 
