@@ -150,7 +150,10 @@ def test_a_heuristic_is_a_field_that_takes_effect():
         ({"chains": 3}, lambda fit: fit["posterior"].sizes["chain"] == 3),
         ({"draws": 77}, lambda fit: fit["posterior"].sizes["draw"] == 77),
         ({"warmup": 4000}, lambda fit: fit.attrs["warmup_gradients"] > 16_000),
-        ({"warmup": 0, "init": {"mu": 40.0}}, lambda fit: draws(fit, "mu")[:, 0].min() > 10),
+        (
+            {"warmup": 0, "max_depth": 1, "init": {"mu": 40.0}},
+            lambda fit: draws(fit, "mu")[:, 0].min() > 10,
+        ),
         ({"target_accept": 0.999}, lambda fit: fit["sample_stats"]["step_size"].max() < 0.3),
         ({"max_depth": 1}, lambda fit: fit["sample_stats"]["n_steps"].max() == fit.attrs["thin"]),
         ({"metric": "dense"}, lambda fit: fit.attrs["metric_rank"] == POST.dim),
