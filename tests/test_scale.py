@@ -61,7 +61,7 @@ jax.distributed.initialize(
     address, 2, rank, coordinator_bind_address=address, heartbeat_timeout_seconds=20
 )
 if fault == "lost" and rank == 1:
-    Chains.window = lambda *args: os._exit(1)
+    Chains.window = lambda *_, **__: os._exit(1)
 post = jaxfit.load("eight_schools")
 fit = jaxfit.sample(post, chains=5, seed=rank * (fault == "seed"))
 print("RESULT", fit.attrs["processes"], *fit["posterior"]["mu"].values[:, -1].tolist())
