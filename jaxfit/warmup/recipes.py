@@ -1,4 +1,4 @@
-"""The named adaptations, which are only compositions of stages, and a whole warm-up's plan."""
+"""The named adaptations, which are only compositions of stages."""
 
 from dataclasses import dataclass
 
