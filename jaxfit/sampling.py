@@ -195,6 +195,7 @@ def _describe(chains: Chains) -> dict[str, Any]:
         **VERSIONS,
         **asdict(chains.options),
         **_KERNEL_ATTRS | chains.kernel.describe(),
+        **(chains.jumps.describe() if chains.jumps else {}),
         "inference_library": "jaxfit",
         "backend": jax.default_backend(),
         "model": post.model.name,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.diagnostics import notes
+from jaxfit.diagnostics import divergences, modes, notes
 from jaxfit.diagnostics.convergence import convergence
 from jaxfit.diagnostics.problem import Problem
 from jaxfit.results.read import Parameter, group, parameters
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 MAX_RHAT = 1.01
 MIN_ESS = 400  # Or 100 for each chain, if there are fewer than four.
-MAX_DIVERGENT = 0.001
 MAX_SATURATED = 0.05
 MIN_BFMI = 0.3
 MIN_DRAWS = 8
@@ -122,12 +121,12 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
         for name, variable in group(fit, "sample_stats").items()
         if name in {"diverging", "energy", "energy_change", "reached_max_treedepth", "mode"}
     }
-    divergences = int(np.sum(stats.get("diverging", 0)))
+    divergent = int(np.sum(stats.get("diverging", 0)))
     chains, length, _ = examined[0][0].draws.shape
     statistics = Statistics([], *np.empty((3, 0)))
     if length < MIN_DRAWS:
         problem = Problem("draws", f"{length} draws a chain are too few to judge.", "Draw more.")
-        return Diagnosis((problem,), divergences, statistics)
+        return Diagnosis((problem,), divergent, statistics)
 
     names = [parameter.element(i) for parameter, indices in examined for i in indices]
     problems = list(_sampler_problems(fit, stats, bfmi := _bfmi(stats)))
@@ -139,10 +138,11 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
     found = [parameter for parameter, _ in examined]
     remarks = [*notes.bounds(fit, found)]
     if "mode" in stats:
-        remarks += notes.modes(stats["mode"].astype(int), found)
-    return Diagnosis(
-        tuple(problems), divergences, statistics, tuple(remarks), _extreme(np.min, bfmi)
+        remarks += modes.notes(stats["mode"].astype(int), found)
+    problems += modes.problems(
+        fit, stats.get("mode", np.zeros((chains, length))).astype(int), found
     )
+    return Diagnosis(tuple(problems), divergent, statistics, tuple(remarks), _extreme(np.min, bfmi))
 
 
 def _parameter_problems(values: np.ndarray, stats: Statistics, min_ess: int) -> Iterator[Problem]:
@@ -168,22 +168,6 @@ def _parameter_problems(values: np.ndarray, stats: Statistics, min_ess: int) -> 
             yield Problem(f"ess_{kind}", reason, "Draw more, or change the parametrization.")
 
 
-def _divergence_site(fit: "DataTree", diverging: np.ndarray) -> str:
-    """Names the element whose divergent draws lie furthest to one side, if one stands out."""
-    furthest, site = 0.2, ""
-    for parameter in parameters(fit) if not diverging.all() else ():
-        there, elsewhere = (
-            parameter.draws[tuple(index[:: len(index) // 500 + 1] for index in np.nonzero(mask))]
-            for mask in (diverging, ~diverging)
-        )
-        side = (elsewhere < np.median(there, axis=0)).mean(0) - 0.5
-        i = np.abs(side).argmax()
-        if abs(side[i]) > furthest:
-            furthest, size = abs(side[i]), "small" if side[i] < 0 else "large"
-            site = f", mostly where {parameter.element(i)} is {size}"
-    return site
-
-
 def _bfmi(stats: dict[str, np.ndarray]) -> np.ndarray:
     """Each chain's E-BFMI, from single transitions even where the draws are thinned."""
     if "energy" not in stats:
@@ -204,9 +188,7 @@ def _sampler_problems(
         "centered": 'Use the "auto" or the "noncentered" parametrization',
     }.get(str(form), 'Use the "auto" parametrization')
 
-    if (diverging := stats.get("diverging", np.zeros(1)).astype(bool)).mean() > MAX_DIVERGENT:
-        site = _divergence_site(fit, diverging)
-        reason = f"{diverging.sum()} of {diverging.size} draws were divergent{site}."
+    if reason := divergences.complaint(fit, stats.get("diverging", np.zeros(1)).astype(bool)):
         yield Problem("divergences", reason, f"{reparametrize}, or raise target_accept.")
     if (bfmi < MIN_BFMI).any():
         chain = np.nanargmin(bfmi)

@@ -37,6 +37,10 @@ class ModeJumps(NamedTuple):
         mixture = Mixture.build(np.ones(1), np.zeros((1, dim)), np.eye(dim)[None], [0])
         return cls.build(mixture, [like], active=False)
 
+    def describe(self) -> dict[str, Any]:
+        """For a fit's `attrs`."""
+        return {}
+
     def _jump(self, key: Array, state: State, density: Density) -> tuple[State, Array, Array]:
         """Proposes x' from q, and accepts it with probability p(x') q(x) / (p(x) q(x')).
 
