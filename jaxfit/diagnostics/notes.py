@@ -1,4 +1,4 @@
-"""What a reader should know of a posterior that was sampled well: that a prior's bound decides it."""
+"""What a reader should know of a posterior that was sampled well: where a bound decides it."""
 
 import json
 import math
