@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import json
 import time
 import warnings
 from dataclasses import asdict
@@ -196,6 +197,7 @@ def _describe(chains: Chains) -> dict[str, Any]:
         **asdict(chains.options),
         **_KERNEL_ATTRS | chains.kernel.describe(),
         **(chains.jumps.describe() if chains.jumps else {}),
+        **({"unreached": json.dumps(chains.unreached)} if chains.unreached else {}),
         "inference_library": "jaxfit",
         "backend": jax.default_backend(),
         "model": post.model.name,
@@ -207,6 +209,7 @@ def _describe(chains: Chains) -> dict[str, Any]:
         "processes": jax.process_count(),
         "metric_rank": int(chains.metric.rank),
         "thin": chains.thin,
+        "leaps": len(chains.leaps.axes) if chains.leaps else 0,
         "restarts": chains.restarts,
     }
 

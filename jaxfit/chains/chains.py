@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from jaxfit.kernels.inspection import inspect
 from jaxfit.kernels.metric import Metric
 from jaxfit.kernels.step_size import DualAveraging, starting_at
 from jaxfit.modes.jumps import ModeJumps
+from jaxfit.modes.leaps import Leaps
 from jaxfit.posterior import Posterior
 
 _BLOCK_SECONDS = 0.25  # How long a progress bar or Ctrl-C may have to wait...
@@ -44,6 +45,15 @@ def _silent(iterations: int, divergences: int) -> None:
     pass
 
 
+class Unreached(NamedTuple):
+    """Mass that warm-up saw around one element's `value`, and that the chains did not visit."""
+
+    parameter: str
+    element: int
+    value: float
+    mass: float
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Chains:
     """Chains that share a target, a kernel and a metric. Each has its own point and step size.
@@ -55,6 +65,7 @@ class Chains:
         posterior: In the coordinates that the chains start in.
         target: Its log-density in the coordinates that they are in now.
         state: With a leading axis of chains.
+        leaps: For the coordinates along which warm-up has found hidden mass.
         thin: How many transitions make one kept draw.
         learned: Of each group, once the coordinates are fitted.
         misfit: The Fisher divergence from a standard normal that the last fit left.
@@ -75,6 +86,8 @@ class Chains:
     step_state: np.ndarray
     block_seconds: float
     pace: int  # The iterations that should fit in a block.
+    leaps: Leaps | None = None
+    unreached: tuple[Unreached, ...] = ()
     thin: int = 1
     learned: dict[str, Learned] | None = None
     misfit: float = np.inf
@@ -122,7 +135,8 @@ class Chains:
         return new.replace(placement=Placement(method, *new._arguments(), found.needs_runtime))
 
     def _arguments(self) -> tuple[Target, Transition, Chain]:
-        shared = self.kernel, self.metric, self.averaging, self.jumps, Box(self.fingerprint)
+        jumps = self.leaps or self.jumps
+        shared = self.kernel, self.metric, self.averaging, jumps, Box(self.fingerprint)
         return self.target, Transition(*shared), Chain(self.keys, self.state, self.step_state)
 
     def replace(self, **changes: Any) -> Self:
@@ -131,7 +145,8 @@ class Chains:
             raise ValueError(f"Chains have no attribute {unknown.pop()!r}.")
         new = object.__new__(type(self))  # Ten times as fast as `dataclasses.replace`.
         vars(new).update(vars(self), **changes)
-        if new.kernel is self.kernel or signature(new.kernel) == self.placement.kernel_signature:
+        same = new.kernel is self.kernel or signature(new.kernel) == self.placement.kernel_signature
+        if same and new.leaps is self.leaps:
             return new
         if self.state.iteration.any():  # The count of iterations starts again, so the keys change.
             keys = self.rng("keys").integers(2**32, size=self.keys.shape, dtype=np.uint32)

@@ -13,6 +13,7 @@ from jaxfit.kernels.base import Density, Kernel, State, select
 from jaxfit.kernels.metric import Metric, Whitened
 from jaxfit.kernels.step_size import DualAveraging
 from jaxfit.modes.jumps import ModeJumps
+from jaxfit.modes.leaps import Leaps
 
 # The columns that follow the position in each row of a block. NaN stands for "not reported".
 STATS: dict[str, type] = {
@@ -36,7 +37,7 @@ class Transition(NamedTuple):
     kernel: Kernel
     metric: Metric
     averaging: DualAveraging
-    jumps: ModeJumps | None  # For a model that may have several modes.
+    jumps: ModeJumps | Leaps | None  # To mass that the kernel alone would miss.
     fingerprint: Box  # Of a user's kernel, and empty for ours.
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxfit.diagnostics import divergences, modes, notes
+from jaxfit.diagnostics import divergences, modes, notes, survey
 from jaxfit.diagnostics.convergence import convergence
 from jaxfit.diagnostics.problem import Problem
 from jaxfit.results.read import Parameter, group, parameters
@@ -142,6 +142,7 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
     problems += modes.problems(
         fit, stats.get("mode", np.zeros((chains, length))).astype(int), found
     )
+    problems = [*survey.problems(fit, found), *problems]
     return Diagnosis(tuple(problems), divergent, statistics, tuple(remarks), _extreme(np.min, bfmi))
 
 

@@ -1,0 +1,202 @@
+"""Traces the ridges of a log-density along some of its coordinates."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxfit.modes.ridge import NOWHERE, Ridge, interpolate
+from jaxfit.modes.search import Evaluate
+
+_NUMBERS = 2**20  # The most that one evaluation holds.
+_CLIMBING_STEPS, _LEAST_GAIN = 4, 0.01
+_LEAST_CHANGE, _MOST_CHANGE = 1e-8, 10  # Of a step's length or a width, as a factor.
+_OTHER_BRANCH = 2.0  # What a node must gain to take a neighbour's place on the ridge.
+_KNOTS = 24
+_NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
+_ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
+_LONG_CLIMB, _HOPELESS = 20, 20.0  # The steps to another peak, and how much lower it may be.
+_NEWTON_STEPS, _SETTLED = 6, 0.1  # They end once no log width and no height changes by more.
+_LEAST_CURVATURE = 1e-8  # In any direction, as a share of that along the coordinates.
+_NEGLIGIBLE = 1e-12  # A node's share of the mass.
+
+
+class Points(NamedTuple):
+    x: np.ndarray
+    height: np.ndarray
+    slope: np.ndarray
+
+    def update(self, where: tuple[np.ndarray, ...], new: "Points", better: np.ndarray) -> None:
+        """Overwrites those of the points at `where` that are `better`."""
+        for field, values in zip(self, new, strict=True):
+            field[tuple(index[better] for index in where)] = values[better]
+
+
+@dataclass(frozen=True)
+class Terrain:
+    """A log-density as a function of a few of its coordinates. The others stay as in `draw`.
+
+    Attributes:
+        covariance, widths: About those of these coordinates, where the chains are. A width is a
+            standard deviation given the other coordinates.
+    """
+
+    evaluate: Evaluate
+    draw: np.ndarray
+    coordinates: np.ndarray
+    covariance: np.ndarray
+    widths: np.ndarray
+
+    def whole(self, x: np.ndarray) -> np.ndarray:
+        positions = np.tile(self.draw, (len(x), 1))
+        positions[:, self.coordinates] = x
+        return positions
+
+    def __call__(self, x: np.ndarray) -> Points:
+        rows, size = x.reshape(-1, x.shape[-1]), max(1, _NUMBERS // len(self.draw))
+        height, slope = np.empty(len(rows)), np.empty_like(rows)
+        for part in (slice(start, start + size) for start in range(0, len(rows), size)):
+            height[part], gradients = self.evaluate(self.whole(rows[part]))
+            slope[part] = gradients[:, self.coordinates]
+        outside = ~(np.abs(height + 0 * slope.sum(1)) < -NOWHERE)
+        height[outside], slope[outside] = NOWHERE, 0
+        return Points(x, height.reshape(x.shape[:-1]), slope.reshape(x.shape))
+
+    def holding(self, axes: Iterable[int]) -> Self:
+        """The terrain in which these coordinates follow no ridge."""
+        for axis in axes:
+            self = replace(self, covariance=self._given(np.array([axis]))[0])  # noqa: PLW0642
+        return self
+
+    def _given(self, axes: np.ndarray) -> np.ndarray:
+        """The covariance given each of these coordinates in turn."""
+        columns, ridges = self.covariance[axes], np.arange(len(axes))
+        slopes = columns / columns[ridges, axes, None]
+        given = self.covariance - slopes[:, :, None] * columns[:, None]
+        given[ridges, axes] = given[ridges, :, axes] = 0
+        return given
+
+    def climb(self, x: np.ndarray, covariance: np.ndarray, steps: int = _CLIMBING_STEPS) -> Points:
+        """Steps along `covariance @ gradient`, with lengths from the secant method."""
+        points, length = self(x.copy()), np.ones(x.shape[:-1])
+        for _ in range(steps):
+            direction = (points.slope[..., None, :] @ covariance)[..., 0, :]
+            rise = np.einsum("...n,...n", points.slope, direction)
+            moving = np.nonzero(length * rise > 2 * _LEAST_GAIN)
+            if not moving[0].size:
+                break
+            new = self(points.x[moving] + length[moving][:, None] * direction[moving])
+            bend = 1 - np.einsum("pn,pn->p", new.slope, direction[moving]) / rise[moving]
+            higher = new.height > points.height[moving]
+            most = np.where(higher, _MOST_CHANGE, 0.5)
+            length[moving] *= np.clip(1 / np.maximum(bend, 0), _LEAST_CHANGE, most)
+            points.update(moving, new, higher)
+        return points
+
+    def _follow(self, axes: np.ndarray, x: np.ndarray, ways: tuple[int, ...]) -> Points:
+        """Climbs onto the ridges, from points with axes (ridge, node, coordinate).
+
+        A mode that lies aside shows only from far out, where its tail is the higher one. So a
+        node also tries its neighbour's place, on the side that each of `ways` says: 1 is further
+        from the middle.
+        """
+        ridges, nodes = np.arange(len(axes)), np.arange(x.shape[1])
+        outward = np.sign(nodes - nodes.mean()).astype(int)
+        points = self.climb(x, self._given(axes)[:, None])
+        for _ in nodes:
+            before = points.height.copy()
+            for way in ways:
+                trial = points.x.take(nodes + way * outward, 1, mode="clip")
+                trial[ridges, :, axes] = x[ridges, :, axes]
+                new = self(trial)
+                better = new.height > points.height + _OTHER_BRANCH
+                points.update(tuple(np.indices(better.shape)), new, better)
+            if (points.height == before).all():
+                break
+        return points
+
+    def _widened(self, axes: np.ndarray, knots: Points) -> np.ndarray:
+        """Rough widths at each knot, and none below the middle knot's: they must hide no mass."""
+        nudge = _NUDGE * self._given(axes)[:, None] @ (1 / self.widths)
+        bend = np.abs(knots.slope - self(knots.x + nudge).slope)
+        factor = np.sqrt(bend[:, _KNOTS // 2, None] / bend)
+        return self.widths * np.where(np.isfinite(factor) & (nudge != 0), factor, 1).clip(1)
+
+    def _heights(self, ridge: Ridge) -> Ridge:
+        volume = np.log(ridge.widths / self.widths).sum(1)
+        return ridge._replace(logdensity=self(ridge.points).height + volume)
+
+    def sketch(self, summit: np.ndarray, axes: np.ndarray, nodes: np.ndarray) -> list[Ridge]:
+        """A ridge along each axis, at its row of `nodes`. Only a few knots are climbed."""
+        ridges = np.arange(len(axes))
+        at = np.linspace(0, nodes.shape[1] - 1, _KNOTS).round().astype(int)
+        x = np.tile(summit, (len(axes), _KNOTS, 1))
+        x[ridges, :, axes] = nodes[:, at]
+        knots = self._follow(axes, x, ways=(1,))
+        between = [np.interp(t, t[at], np.arange(_KNOTS)) for t in nodes]
+        x, widths = (
+            np.stack(list(map(interpolate, field, between)))
+            for field in (knots.x, self._widened(axes, knots))
+        )
+        x[ridges, :, axes] = nodes
+        heights = self(x).height + np.log(widths / self.widths).sum(-1)
+        return [Ridge(*each).refined(self._heights) for each in zip(axes, x, widths, heights, strict=True)]
+
+    def with_peaks(self, summit: np.ndarray, ridges: list[Ridge], starts: np.ndarray) -> list[Ridge]:
+        """With a node at every other peak that lies above `starts`, or above a ridge's own peaks."""
+        precision = np.linalg.inv(self.covariance)
+
+        def elsewhere(x: np.ndarray) -> np.ndarray:
+            distance = np.einsum("pn,pn->p", (x - summit) @ precision, x - summit)
+            return distance > _ELSEWHERE + 2 * len(summit)
+
+        x = np.vstack([starts, *(ridge.points[ridge.peaks()] for ridge in ridges)])
+        if not len(x := x[elsewhere(x)]):
+            return ridges
+        x, height, _ = self.climb(np.vstack([summit, x]), self.covariance, _LONG_CLIMB)
+        high = elsewhere(x) & (height > height[0] - _HOPELESS)
+        widths = np.tile(self.widths, (high.sum(), 1))
+        return [ridge.merged(Ridge(ridge.axis, x[high], widths, height[high])) for ridge in ridges]
+
+    def climbed(self, sketch: Ridge) -> Ridge:
+        """With every node on the ridge."""
+        x = self._follow(np.array([sketch.axis]), sketch.points[None], ways=(1, -1)).x[0]
+        return self._heights(sketch._replace(points=x))
+
+    def depth(self, ridge: Ridge, origin: np.ndarray) -> float:
+        """How well its mass is hidden. By gradients, a follower that changes modes adds nothing."""
+        slopes = self(ridge.points).slope[:, ridge.axis]
+        return ridge.shares() @ ridge.excess(origin[ridge.axis], (slopes[:-1] + slopes[1:]) / 2)
+
+    def marginal(self, ridge: Ridge) -> Ridge:
+        """With the followers integrated out, by Laplace's method at every node."""
+        ridge = ridge.refined(self._heights)
+        heavy = np.flatnonzero(ridge.shares() > _NEGLIGIBLE)
+        ridge = ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2))
+        return self._laplace(ridge).refined(self._laplace)
+
+    def _laplace(self, ridge: Ridge) -> Ridge:
+        """Newton's method. Curvature is measured across a width, which smooths kinks over."""
+        x, widths, logdensity = (np.array(field) for field in ridge[1:])
+        free = self._given(np.array([ridge.axis]))[0].any(0)
+        active, widths[:, ~free] = np.arange(len(x)), self.widths[~free]
+        for _ in range(_NEWTON_STEPS):
+            steps = widths[active, :, None] * np.diag(free)
+            below, above = (self(x[active, None] + way * steps) for way in (-1, 1))
+            hessian = (below.slope - above.slope) * widths[active, None] * free / 2
+            hessian = (hessian + hessian.mT) / 2 + np.diag(~free)  # In units of the widths.
+            change = np.abs(np.einsum("kii->ki", hessian)) ** -0.5
+            change = change.clip(_LEAST_CHANGE, _MOST_CHANGE)
+            values, vectors = np.linalg.eigh(hessian * change[:, None] * change[..., None])
+            values = np.maximum(np.abs(values), _LEAST_CURVATURE)
+            widths[active] *= change
+            root = vectors * (widths[active] * free)[..., None] / np.sqrt(values[:, None])
+            x[active], height, _ = self.climb(x[active], root @ root.mT)
+            before = logdensity[active]
+            logdensity[active] = height + np.log(widths[active] / self.widths).sum(1)
+            logdensity[active] -= np.log(values).sum(1) / 2
+            moved = np.maximum(np.abs(np.log(change)).max(1), np.abs(logdensity[active] - before))
+            if not len(active := active[(moved > _SETTLED) & (height > NOWHERE)]):
+                break
+        return Ridge(ridge.axis, x, widths, logdensity)

@@ -1,0 +1,83 @@
+"""Turns leaps on, fits the metric to what they leave, and checks that they reach the mass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxfit.chains.chains import Chains, Unreached
+from jaxfit.chains.window import subsample
+from jaxfit.modes.leaps import Leaps
+from jaxfit.modes.ridge import Ridge
+from jaxfit.warmup import metrics
+from jaxfit.warmup.lengths import with_depth_cap
+from jaxfit.warmup.thinning import tail_autocorrelation
+from jaxfit.warmup.vantage import Vantage, converted
+
+
+@dataclass(frozen=True)
+class FitLeaps:
+    """The warm-up of chains that leap. It comes on top of the iterations that were asked for.
+
+    Leaps that mix slowly are undone, if the chains do better without them and reach the mass too.
+
+    Attributes:
+        windows: Their lengths. A fit of the metric comes before each, and after the last.
+        gradients: How many draws' gradients a fit takes.
+        first_step, depth_cap: Of the trajectories in each window.
+        slow: The lag-one autocorrelation from which leaps mix slowly.
+        least_mass, least_visits: A hidden region of this mass is not reached if it gets less than
+            this share of the draws that it is due.
+        second_look: The draws of all chains together that must confirm it.
+    """
+
+    windows: tuple[int, ...] = (40, 160)
+    gradients: int = 512
+    first_step: float = 0.5
+    depth_cap: int = 6
+    slow: float = 0.8
+    least_mass: float = 0.01
+    least_visits: float = 0.25
+    second_look: int = 4000
+
+    def __call__(self, before: Chains, vantage: Vantage, ridges: Sequence[Ridge]) -> Chains:
+        leaps, draws = Leaps.build(ridges, vantage.terrain.coordinates, vantage.summit), vantage.draws
+        chains = with_depth_cap(vantage.chains.replace(leaps=leaps), self.depth_cap).adapting()
+        for length in self.windows:
+            chains = self._fit_metric(chains, leaps, draws).with_step_size(self.first_step)
+            chains, (draws, _) = chains.window(length)
+        chains = self._fit_metric(chains, leaps, draws)
+
+        longer = -(-self.second_look // len(draws))
+        if tail_autocorrelation(draws) > self.slow:
+            plain, window = before.replace(gradients=chains.gradients).window(longer)
+            theirs = converted(window.draws, plain, chains)
+            better = tail_autocorrelation(theirs) < tail_autocorrelation(draws)
+            if better and not any(self._unreached(vantage, ridges, theirs)):
+                return plain
+            chains = chains.replace(gradients=plain.gradients)
+        if any(self._unreached(vantage, ridges, draws)):
+            chains, (draws, _) = chains.window(longer)
+        return chains.replace(unreached=tuple(self._unreached(vantage, ridges, draws)))
+
+    def _fit_metric(self, chains: Chains, leaps: Leaps, draws: np.ndarray) -> Chains:
+        """To the draws as the kernel sees them."""
+        x = subsample(draws, max(self.gradients, metrics.draws_needed(chains.metric)))
+        scores, (centre, width) = chains.evaluate(x)[1].copy(), leaps.frame(x)
+        x[..., leaps.coordinates] = (x[..., leaps.coordinates] - centre) / width
+        scores[..., leaps.coordinates] *= width
+        spare = chains.rng("spare").normal(size=x[..., leaps.leaping].shape)
+        x[..., leaps.leaping], scores[..., leaps.leaping] = spare, -spare
+        return chains.replace(metric=metrics.from_scores(chains.metric, x, scores))
+
+    def _unreached(
+        self, vantage: Vantage, ridges: Sequence[Ridge], draws: np.ndarray
+    ) -> Iterator[Unreached]:
+        for ridge in ridges:
+            shares, t = ridge.shares(), draws[..., vantage.terrain.coordinates[ridge.axis]]
+            for nodes in ridge.hidden_regions(vantage.summit[ridge.axis]):
+                mass, (low, high) = shares[nodes].sum(), ridge.t[nodes[[0, -1]]]
+                visits = np.mean((low <= t) & (t <= high))
+                if mass > self.least_mass and visits < self.least_visits * mass:
+                    peak = ridge.points[nodes[ridge.logdensity[nodes].argmax()]]
+                    yield Unreached(*vantage.name(ridge.axis, peak), float(mass))

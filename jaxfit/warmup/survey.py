@@ -1,0 +1,118 @@
+"""Looks along single coordinates for mass that the chains would miss."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxfit._engine.config import float_limits
+from jaxfit.chains.chains import Chains
+from jaxfit.chains.window import subsample
+from jaxfit.modes.ridge import Ridge
+from jaxfit.modes.terrain import Terrain
+from jaxfit.warmup.leaping import FitLeaps
+from jaxfit.warmup.stage import Stage
+from jaxfit.warmup.vantage import Vantage, converted, is_open_ended
+
+_EVEN, _STEADY, _STEEP = 2.0, 4.0, 15
+
+
+def _grid(reach: np.ndarray, count: int) -> np.ndarray:
+    """Offsets up to each reach: even up to 2, then geometric up to 50, and then ever sparser."""
+    u, span = np.linspace(-1, 1, count), np.arcsinh(reach / _EVEN)[:, None]
+    steady = np.minimum(span, _STEADY)
+    return _EVEN * np.sinh(steady * u + (span - steady) * u**_STEEP)
+
+
+@dataclass(frozen=True)
+class Survey(Stage):
+    """Follows the ridge along each top-level coordinate, far beyond where the chains have been.
+
+    A ridge hides mass if no log-concave density accounts for all of it, and neither does the normal
+    distribution that warm-up has fitted. Its coordinate then gets leaps. The iterations give the
+    draws that the survey starts from.
+
+    Attributes:
+        least_mass: The share from which hidden mass matters.
+        highest, steepest: The fitted normal accounts for a place unless the log of the density over
+            it is higher than this, or changes by more in a standard deviation.
+        most_coordinates: That are surveyed.
+        draws: How many give their covariance.
+        reach, short_reach: In standard deviations. The second is for a density with a loop of no
+            fixed length.
+        fewest_nodes, most_nodes: On each ridge, before it is refined.
+        work: What the nodes of all ridges may take between those, in units of `Target.cost`.
+    """
+
+    least_mass: float = 0.004
+    highest: float = 4.0
+    steepest: float = 4.0
+    most_coordinates: int = 64
+    draws: int = 128
+    reach: float = 1e4
+    short_reach: float = 8.0
+    fewest_nodes: int = 48
+    most_nodes: int = 256
+    work: float = 2**18
+    leaping: FitLeaps = FitLeaps()
+
+    def __call__(self, chains: Chains, iterations: int) -> Chains:
+        chains, window = chains.window(iterations)
+        vantage = Vantage.of(chains, subsample(window.draws, self.draws), self.most_coordinates)
+        if vantage is None or not (ridges := self._hiding(chains, vantage)):
+            return chains
+        return self.leaping(chains, vantage, ridges)
+
+    def _nodes(self, vantage: Vantage) -> np.ndarray:
+        """Where to evaluate each ridge. Zero is among the places, since spikes are often there."""
+        target, zeros = vantage.chains.posterior.target, vantage.zeros
+        scale = np.sqrt(np.diag(vantage.terrain.covariance))
+        # A logarithm or log-odds goes only as far as keeps half of the digits.
+        reach = np.where(np.isnan(zeros), -np.log(float_limits().eps) / 2 / scale, np.inf)
+        most = self.short_reach if is_open_ended(target) else self.reach
+        count = np.clip(self.work // (target.cost * len(scale)), self.fewest_nodes, self.most_nodes)
+        offsets = _grid(reach.clip(self.short_reach, most), int(count))
+        nodes = vantage.summit[:, None] + scale[:, None] * offsets
+        inside = np.flatnonzero((nodes[:, 0] < zeros) & (zeros < nodes[:, -1]))
+        nodes[inside, np.abs(nodes - zeros[:, None])[inside].argmin(1)] = zeros[inside]
+        return nodes
+
+    def _hiding(self, chains: Chains, vantage: Vantage) -> list[Ridge]:
+        """The marginals of the coordinates that hide mass even while the other such are held."""
+        terrain, summit, nodes = vantage.terrain, vantage.summit, self._nodes(vantage)
+        hides = functools.partial(self._hides, chains, vantage)
+        sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes)
+        sketches = terrain.with_peaks(summit, sketches, vantage.draws[:, -1, terrain.coordinates])
+        suspects = list(filter(hides, map(terrain.climbed, filter(hides, sketches))))
+        suspects.sort(key=lambda ridge: terrain.depth(ridge, summit))
+        found = {ridge.axis: ridge for ridge in suspects}
+
+        def alone(axis: int) -> tuple[Terrain, Ridge]:
+            if not (others := found.keys() - {axis}):
+                return terrain, found[axis]
+            rest = terrain.holding(others)
+            return rest, rest.sketch(summit, np.array([axis]), nodes[[axis]])[0]
+
+        for axis in list(found):
+            if not hides(alone(axis)[1]):
+                del found[axis]
+        marginals = (rest.marginal(rest.climbed(ridge)) for rest, ridge in map(alone, found))
+        return list(filter(hides, marginals))
+
+    def _hides(self, chains: Chains, vantage: Vantage, ridge: Ridge) -> bool:
+        shares = ridge.shares()
+        if not shares @ ridge.hidden(vantage.summit[ridge.axis]) > self.least_mass:
+            return False
+        z = converted(vantage.terrain.whole(ridge.points), vantage.chains, chains)
+        white = metrics_distance(chains.metric, z)
+        energy = np.einsum("nd,nd->n", white, white) / 2
+        excess = chains.evaluate(z)[0] + energy
+        low = excess < excess[np.nan_to_num(energy, nan=np.inf).argmin()] + self.highest
+        level = np.abs(np.diff(excess)) < self.steepest * np.linalg.norm(np.diff(white, axis=0), axis=1)
+        return shares @ ~(low & np.append(level, True)) > self.least_mass
+
+
+def metrics_distance(metric, z):
+    v = (z - metric.mean) / metric.scale
+    d, s = metric.directions[: metric.rank], metric.stretch[: metric.rank]
+    return v + (v @ d.T * (1 / s - 1)) @ d

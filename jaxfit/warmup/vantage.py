@@ -1,0 +1,107 @@
+"""A posterior as the survey sees it: its top-level parameters, each in a coordinate of its own."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import numpy as np
+
+from jaxfit._engine.compiled import call, per_signature
+from jaxfit._engine.jaxpr import equations
+from jaxfit._engine.linalg import fisher_covariance
+from jaxfit.auto.rescale import Rescale
+from jaxfit.auto.warp import Warp
+from jaxfit.chains.chains import Chains
+from jaxfit.core.bijectors import Compose, Constrain, Supports
+from jaxfit.core.supports import Real, Support
+from jaxfit.core.target import Target
+from jaxfit.modes.terrain import Terrain
+from jaxfit.warmup import coordinates
+
+_TOP_LEVEL_LAYERS = Rescale, Warp  # They blend and bend the coordinates that are surveyed.
+_OPEN_ENDED = {"while", "pure_callback"}
+
+
+@per_signature
+def is_open_ended(target: Target) -> bool:
+    """Whether a point can take any time, as with an adaptive solver far from the posterior."""
+    program = jax.make_jaxpr(Target.value_and_grad)(target, np.zeros(target.dim)).jaxpr
+    return any(eqn.primitive.name in _OPEN_ENDED for eqn in equations(program))
+
+
+def _top_level(target: Target, most: int) -> Supports:
+    """Scalars and parameters that are no group: the smallest, up to `most` elements in all."""
+    layers = coordinates.layers_of(target)
+    groups = {name for x in layers if not isinstance(x, _TOP_LEVEL_LAYERS) for name in x.moved}
+    supports = next(x.supports for x in target.bijector.parts if isinstance(x, Constrain))
+    chosen = {}
+    for name, support in sorted(supports.items(), key=lambda item: item[1].size):
+        if (support.size == 1 or name not in groups) and (most := most - support.size) >= 0:
+            chosen[name] = support
+    return chosen
+
+
+def _groups_alone(chains: Chains) -> Target:
+    pairs = zip(chains.target.bijector.parts, chains.posterior.target.bijector.parts, strict=True)
+    parts = (unfitted if isinstance(now, _TOP_LEVEL_LAYERS) else now for now, unfitted in pairs)
+    return replace(chains.target, bijector=Compose(*parts))
+
+
+def converted(x: np.ndarray, source: Chains, goal: Chains) -> np.ndarray:
+    """Points in the coordinates of some chains, in those of others of the same posterior."""
+    if (maps := coordinates.maps_of(source)) is None:
+        return x
+    return maps.inverse(goal.target, maps.forward(source.target, x))[0]
+
+
+def _zero(support: Support) -> np.ndarray:
+    zeros = np.zeros(support.shape)
+    return support.unconstrain(zeros) if isinstance(support, Real) else zeros + np.nan
+
+
+@dataclass(frozen=True)
+class Vantage:
+    """Where the survey starts from.
+
+    Attributes:
+        chains, draws: In coordinates in which only the groups are fitted.
+        summit: The terrain's highest point near the first chain.
+        zeros: Where each of the terrain's coordinates makes a real parameter 0, or NaN.
+    """
+
+    chains: Chains
+    draws: np.ndarray
+    terrain: Terrain
+    summit: np.ndarray
+    zeros: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: Chains, draws: np.ndarray, most_coordinates: int) -> Self | None:
+        """None if there is nothing to survey, or the draws do not show the posterior's scales."""
+        if not (supports := _top_level(fitted.target, most_coordinates)):
+            return None
+        chains = fitted.replace(target=_groups_alone(fitted))
+        draws = converted(draws, fitted, chains)
+        logdensity, scores = chains.evaluate(draws)
+        state = chains.state.at(draws[:, -1], logdensity[:, -1], scores[:, -1])
+        indices = np.r_[*map(chains.target.slices.get, supports)]
+        x, g = (
+            (v - v.mean(1, keepdims=True)).reshape(-1, len(indices))
+            for v in (draws[..., indices], scores[..., indices])
+        )
+        units = (x.var(0) / g.var(0)) ** 0.25
+        if not np.isfinite(np.log(units)).all():
+            return None
+        covariance = fisher_covariance(x / units, g * units) * np.outer(units, units)
+        terrain = Terrain(chains.evaluate, draws[0, -1], indices, covariance, 1 / g.std(0))
+        summit = terrain.climb(draws[:1, -1, indices], covariance).x[0]
+        zeros = np.concatenate(list(map(_zero, supports.values())), axis=None)
+        return cls(chains.replace(state=state), draws, terrain, summit, zeros)
+
+    def name(self, axis: int, point: np.ndarray) -> tuple[str, int, float]:
+        """An axis's parameter, its index within that, and its natural value at a point."""
+        target, x = self.chains.target, self.terrain.whole(point[None])[0]
+        coordinate = self.terrain.coordinates[axis]
+        name, part = next(item for item in target.slices.items() if coordinate < item[1].stop)
+        values, index = target.split(x) | call(Target.constrain, target, x), coordinate - part.start
+        return name, int(index), float(values[name].ravel()[index])
