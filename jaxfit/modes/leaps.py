@@ -21,7 +21,8 @@ from jaxfit.modes.ridge import Ridge
 _CELLS = 512
 _FLAT_SHARE, _FLATTENING = 0.1, 1 / 3  # Some proposals come from this power of the cells' masses.
 _LEAST_CHANCE = 1e-9
-_STRIDE = 32  # Of a local leap, in cells.
+_STRIDE = 32  # Of a near leap, in cells.
+_CARRYING = 0.5  # The chance that it carries the other coordinates.
 _MOST_MODES = 4096  # That get a label of their own.
 
 
@@ -94,7 +95,7 @@ class Leaps(NamedTuple):
 
     def _leap(self, key: Array, table: Array, far: Array, state: State, density: Density) -> State:
         """Proposes a place by the table's chances if `far`, and else one near the present place."""
-        u = jax.random.uniform(key, (3,))
+        u = jax.random.uniform(key, (4,))
         axis, v = self.axes[table], state.position[self.coordinates]
         cell, fraction = self._place(table, v[axis])
         drawn = (u[0] > self.cumulative[table, :-1]).sum() + u[1]
@@ -104,7 +105,8 @@ class Leaps(NamedTuple):
 
         shift, log_width = self._frame(table, cell, fraction)
         new_shift, new_log_width = self._frame(table, new_cell, new_fraction)
-        carried = jnp.ones(len(v), bool).at[self.axes].set(False)
+        # Some near leaps carry nothing, for the mass that lies off the ridge.
+        carried = jnp.full(len(v), far | (u[3] < _CARRYING)).at[self.axes].set(False)
         log_stretch = carried * (new_log_width - log_width)
         moved = self.origin + new_shift + jnp.exp(log_stretch) * (v - self.origin - shift)
         low, high = self.nodes[table, new_cell], self.nodes[table, new_cell + 1]

@@ -40,9 +40,17 @@ class Ridge(NamedTuple):
         both = type(self)(self.axis, *fields)
         return both.take(np.unique(both.t, return_index=True)[1])
 
+    def raised(self, other: Self) -> Self:
+        """With those nodes of another that lie above it."""
+        return self.merged(other.take(other.logdensity > np.interp(other.t, self.t, self.logdensity)))
+
     def at(self, nodes: np.ndarray) -> Self:
         """Interpolated at fractional nodes."""
         return type(self)(self.axis, *(interpolate(field, nodes) for field in self[1:]))
+
+    def profile(self) -> Self:
+        """With the heights alone, whatever room the followers have."""
+        return self._replace(logdensity=self.logdensity - np.log(self.widths).sum(1))
 
     def shares(self) -> np.ndarray:
         """Each node's share of the mass, by the trapezoidal rule."""

@@ -11,9 +11,10 @@ from jaxfit.modes.search import Evaluate
 
 _NUMBERS = 2**20  # The most that one evaluation holds.
 _CLIMBING_STEPS, _LEAST_GAIN = 4, 0.01
-_LEAST_CHANGE, _MOST_CHANGE = 1e-8, 10  # Of a step's length or a width, as a factor.
+_LEAST_CHANGE, _MOST_CHANGE = 1e-8, 10  # Of a step's length, as a factor.
+_MOST_WIDENING = 100
 _OTHER_BRANCH = 2.0  # What a node must gain to take a neighbour's place on the ridge.
-_KNOTS = 24
+_KNOTS = 25
 _NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
 _ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
 _LONG_CLIMB, _HOPELESS = 20, 20.0  # The steps to another peak, and how much lower it may be.
@@ -102,7 +103,7 @@ class Terrain:
         from the middle.
         """
         ridges, nodes = np.arange(len(axes)), np.arange(x.shape[1])
-        outward = np.sign(nodes - nodes.mean()).astype(int)
+        outward = np.where(nodes < nodes.mean(), -1, 1)
         points = self.climb(x, self._given(axes)[:, None])
         for _ in nodes:
             before = points.height.copy()
@@ -143,6 +144,11 @@ class Terrain:
         heights = self(x).height + np.log(widths / self.widths).sum(-1)
         return [Ridge(*each).refined(self._heights) for each in zip(axes, x, widths, heights, strict=True)]
 
+    def mirrored(self, summit: np.ndarray, zeros: np.ndarray) -> np.ndarray:
+        """The summit with every sign changed, as a row, if a symmetry makes that high too."""
+        x, height, _ = self(np.stack([summit, np.where(np.isnan(zeros), summit, 2 * zeros - summit)]))
+        return x[1:][height[1:] > height[0] - _HOPELESS]
+
     def with_peaks(self, summit: np.ndarray, ridges: list[Ridge], starts: np.ndarray) -> list[Ridge]:
         """With a node at every other peak that lies above `starts`, or above a ridge's own peaks."""
         precision = np.linalg.inv(self.covariance)
@@ -156,8 +162,8 @@ class Terrain:
             return ridges
         x, height, _ = self.climb(np.vstack([summit, x]), self.covariance, _LONG_CLIMB)
         high = elsewhere(x) & (height > height[0] - _HOPELESS)
-        widths = np.tile(self.widths, (high.sum(), 1))
-        return [ridge.merged(Ridge(ridge.axis, x[high], widths, height[high])) for ridge in ridges]
+        peaks = x[high], np.tile(self.widths, (high.sum(), 1)), height[high]
+        return [ridge.raised(Ridge(ridge.axis, *peaks)) for ridge in ridges]
 
     def climbed(self, sketch: Ridge) -> Ridge:
         """With every node on the ridge."""
@@ -174,7 +180,8 @@ class Terrain:
         ridge = ridge.refined(self._heights)
         heavy = np.flatnonzero(ridge.shares() > _NEGLIGIBLE)
         ridge = ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2))
-        return self._laplace(ridge).refined(self._laplace)
+        narrow = np.broadcast_to(_NUDGE * self.widths, ridge.widths.shape)
+        return self._laplace(ridge._replace(widths=narrow)).refined(self._laplace)
 
     def _laplace(self, ridge: Ridge) -> Ridge:
         """Newton's method. Curvature is measured across a width, which smooths kinks over."""
@@ -187,7 +194,7 @@ class Terrain:
             hessian = (below.slope - above.slope) * widths[active, None] * free / 2
             hessian = (hessian + hessian.mT) / 2 + np.diag(~free)  # In units of the widths.
             change = np.abs(np.einsum("kii->ki", hessian)) ** -0.5
-            change = change.clip(_LEAST_CHANGE, _MOST_CHANGE)
+            change = change.clip(_LEAST_CHANGE, _MOST_WIDENING)
             values, vectors = np.linalg.eigh(hessian * change[:, None] * change[..., None])
             values = np.maximum(np.abs(values), _LEAST_CURVATURE)
             widths[active] *= change

@@ -9,7 +9,6 @@ from jaxfit._engine.config import float_limits
 from jaxfit.chains.chains import Chains
 from jaxfit.chains.window import subsample
 from jaxfit.modes.ridge import Ridge
-from jaxfit.modes.terrain import Terrain
 from jaxfit.warmup.leaping import FitLeaps
 from jaxfit.warmup.stage import Stage
 from jaxfit.warmup.vantage import Vantage, converted, is_open_ended
@@ -71,33 +70,39 @@ class Survey(Stage):
         reach = np.where(np.isnan(zeros), -np.log(float_limits().eps) / 2 / scale, np.inf)
         most = self.short_reach if is_open_ended(target) else self.reach
         count = np.clip(self.work // (target.cost * len(scale)), self.fewest_nodes, self.most_nodes)
-        offsets = _grid(reach.clip(self.short_reach, most), int(count))
+        offsets = _grid(reach.clip(self.short_reach, most), int(count) | 1)
         nodes = vantage.summit[:, None] + scale[:, None] * offsets
         inside = np.flatnonzero((nodes[:, 0] < zeros) & (zeros < nodes[:, -1]))
         nodes[inside, np.abs(nodes - zeros[:, None])[inside].argmin(1)] = zeros[inside]
         return nodes
 
     def _hiding(self, chains: Chains, vantage: Vantage) -> list[Ridge]:
-        """The marginals of the coordinates that hide mass even while the other such are held."""
+        """The marginals along the fewest coordinates that lead to all the hidden mass."""
         terrain, summit, nodes = vantage.terrain, vantage.summit, self._nodes(vantage)
         hides = functools.partial(self._hides, chains, vantage)
+        latest = vantage.draws[:, -1, terrain.coordinates]
         sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes)
-        sketches = terrain.with_peaks(summit, sketches, vantage.draws[:, -1, terrain.coordinates])
-        suspects = list(filter(hides, map(terrain.climbed, filter(hides, sketches))))
-        suspects.sort(key=lambda ridge: terrain.depth(ridge, summit))
-        found = {ridge.axis: ridge for ridge in suspects}
+        starts = np.vstack([latest, terrain.mirrored(summit, vantage.zeros)])
+        sketches = terrain.with_peaks(summit, sketches, starts)
+        suspects = filter(hides, map(terrain.climbed, filter(hides, sketches)))
 
-        def alone(axis: int) -> tuple[Terrain, Ridge]:
-            if not (others := found.keys() - {axis}):
-                return terrain, found[axis]
+        def given(held: list[int], axis: int, at: np.ndarray) -> Ridge:
+            start = summit.copy()
+            start[held] = at[held]
+            return terrain.holding(held).sketch(start, np.array([axis]), nodes[[axis]])[0]
+
+        # One region may show along several axes. It is gone once the best of them is held.
+        found: dict[int, Ridge] = {}
+        for ridge in sorted(suspects, key=lambda ridge: -terrain.depth(ridge, summit)):
+            if not found or hides(given(list(found), ridge.axis, latest[0]).profile()):
+                found[ridge.axis] = ridge
+
+        def marginal(axis: int) -> Ridge:
+            others = [other for other in found if other != axis]
             rest = terrain.holding(others)
-            return rest, rest.sketch(summit, np.array([axis]), nodes[[axis]])[0]
+            return rest.marginal(rest.climbed(given(others, axis, summit)) if others else found[axis])
 
-        for axis in list(found):
-            if not hides(alone(axis)[1]):
-                del found[axis]
-        marginals = (rest.marginal(rest.climbed(ridge)) for rest, ridge in map(alone, found))
-        return list(filter(hides, marginals))
+        return list(filter(hides, map(marginal, found)))
 
     def _hides(self, chains: Chains, vantage: Vantage, ridge: Ridge) -> bool:
         shares = ridge.shares()
