@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxfit.diagnostics import divergences, modes, notes, survey
+from jaxfit.diagnostics.causes import cause
 from jaxfit.diagnostics.convergence import convergence
 from jaxfit.diagnostics.problem import Problem
 from jaxfit.results.read import Parameter, group, parameters
@@ -20,6 +21,7 @@ MIN_ESS = 400  # Or 100 for each chain, if there are fewer than four.
 MAX_SATURATED = 0.05
 MIN_BFMI = 0.3
 MIN_DRAWS = 8
+_STATS = {"lp", "diverging", "energy", "energy_change", "reached_max_treedepth", "mode"}
 _FEWEST_FOR_BFMI = 100  # Shorter chains are pooled.
 
 
@@ -87,7 +89,12 @@ class Diagnosis:
             f"The run passes: R-hat at most {self.r_hat:.3f}, ESS at least {self.ess:,.0f}, "
             f"{self.divergences} divergent draws."
         )
-        lines = (f"- {each.reason} {each.advice}" for each in self.problems + self.notes)
+        findings = self.problems + self.notes
+        last = {each.advice: each for each in findings}  # Shared advice is given once.
+        lines = (
+            f"- {each.reason} {each.advice}" if each is last[each.advice] else f"- {each.reason}"
+            for each in findings
+        )
         return "\n".join([passes if self.ok else "This run cannot be trusted.", *lines])
 
 
@@ -119,7 +126,7 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
     stats = {
         name: variable.transpose("chain", "draw").values
         for name, variable in group(fit, "sample_stats").items()
-        if name in {"diverging", "energy", "energy_change", "reached_max_treedepth", "mode"}
+        if name in _STATS
     }
     divergent = int(np.sum(stats.get("diverging", 0)))
     chains, length, _ = examined[0][0].draws.shape
@@ -136,6 +143,8 @@ def judge(fit: "DataTree", examined: list[tuple[Parameter, np.ndarray]]) -> Diag
         statistics = Statistics(names, *convergence(values, int(fit.attrs.get("superchains", 0))))
         problems += _parameter_problems(values, statistics, min(MIN_ESS, 100 * chains))
     found = [parameter for parameter, _ in examined]
+    if problems and "lp" in stats and (advice := cause(fit, found, stats["lp"])):
+        problems = [p if p.kind == "non_finite" else p._replace(advice=advice) for p in problems]
     remarks = [*notes.bounds(fit, found)]
     if "mode" in stats:
         remarks += modes.notes(stats["mode"].astype(int), found)

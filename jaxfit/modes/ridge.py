@@ -6,11 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 NOWHERE = -1e30  # The log-density outside the support. Differences of it stay finite.
+_CLIFF = 1e20  # A fall that only the edge of the support explains.
 _RELEVANT = 1e-4  # The share of the mass from which a node is worth resolving.
 _MOST_CONCAVE, _MOST_CONVEX = 0.5, 0.1  # The second differences that a resolved cell may have.
 _REFINEMENTS, _MOST_NODES = 16, 1024
 _QUARTERS = np.array([0.25, 0.5, 0.75])
 _FURTHER = np.array([1.0, 2.0, 4.0, 8.0])  # Beyond an end, in widths of its cell.
+_OPTIMISM = 50  # A peak may rise between nodes by this many times its second difference.
 _HIDDEN = 3.0  # In log-density, above what a log-concave density could have.
 _BARRIER = 1.0  # A dip in the log-density that parts two modes.
 
@@ -39,10 +41,6 @@ class Ridge(NamedTuple):
         fields = map(np.concatenate, zip(self[1:], other[1:], strict=True))
         both = type(self)(self.axis, *fields)
         return both.take(np.unique(both.t, return_index=True)[1])
-
-    def raised(self, other: Self) -> Self:
-        """With those nodes of another that lie above it."""
-        return self.merged(other.take(other.logdensity > np.interp(other.t, self.t, self.logdensity)))
 
     def at(self, nodes: np.ndarray) -> Self:
         """Interpolated at fractional nodes."""
@@ -82,14 +80,18 @@ class Ridge(NamedTuple):
         return [np.flatnonzero(hidden & (labels == label)) for label in np.unique(labels[hidden])]
 
     def peaks(self) -> np.ndarray:
-        """The nodes that are higher than both of their neighbours."""
+        """The nodes that are higher than both of their neighbours, from the highest down."""
         rises = np.diff(self.logdensity)
-        return np.flatnonzero((rises[:-1] > 0) & (rises[1:] < 0)) + 1
+        peaks = np.flatnonzero((rises[:-1] > 0) & (rises[1:] < 0)) + 1
+        return peaks[np.argsort(-self.logdensity[peaks])]
 
     def _rough_cells(self, shares: np.ndarray) -> np.ndarray:
         """Those that are too wide for the bend at either end, and hold mass or may hide a peak."""
         cells, bends, matters = np.diff(self.t), np.zeros(len(shares)), shares > _RELEVANT
-        bends[1:-1], matters[self.peaks()] = np.diff(np.diff(self.logdensity) / cells), True
+        bends[1:-1] = np.diff(np.diff(self.logdensity) / cells)
+        peaks, depth = self.peaks(), self.logdensity.max() - self.logdensity
+        rise = -bends[peaks] * cells[peaks]
+        matters[peaks] |= (depth[peaks] < _OPTIMISM * rise) & (rise < _CLIFF)
         bends = np.maximum(bends / _MOST_CONVEX, -bends / _MOST_CONCAVE)
         rough = np.maximum(bends[:-1], bends[1:]) * cells > 1
         return np.flatnonzero(rough & (matters[:-1] | matters[1:]))

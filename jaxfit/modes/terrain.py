@@ -17,7 +17,7 @@ _OTHER_BRANCH = 2.0  # What a node must gain to take a neighbour's place on the 
 _KNOTS = 25
 _NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
 _ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
-_LONG_CLIMB, _HOPELESS = 20, 20.0  # The steps to another peak, and how much lower it may be.
+_CLIMBS, _HOPELESS = 4, 20.0  # The most climbs to another peak, and how much lower it may be.
 _NEWTON_STEPS, _SETTLED = 6, 0.1  # They end once no log width and no height changes by more.
 _LEAST_CURVATURE = 1e-8  # In any direction, as a share of that along the coordinates.
 _NEGLIGIBLE = 1e-12  # A node's share of the mass.
@@ -27,6 +27,9 @@ class Points(NamedTuple):
     x: np.ndarray
     height: np.ndarray
     slope: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Points":
+        return Points(*(field[rows] for field in self))
 
     def update(self, where: tuple[np.ndarray, ...], new: "Points", better: np.ndarray) -> None:
         """Overwrites those of the points at `where` that are `better`."""
@@ -41,6 +44,7 @@ class Terrain:
     Attributes:
         covariance, widths: About those of these coordinates, where the chains are. A width is a
             standard deviation given the other coordinates.
+        reach: How far each of them may be taken from there, and how far one climb may move it.
     """
 
     evaluate: Evaluate
@@ -48,6 +52,7 @@ class Terrain:
     coordinates: np.ndarray
     covariance: np.ndarray
     widths: np.ndarray
+    reach: np.ndarray
 
     def whole(self, x: np.ndarray) -> np.ndarray:
         positions = np.tile(self.draw, (len(x), 1))
@@ -66,9 +71,10 @@ class Terrain:
 
     def holding(self, axes: Iterable[int]) -> Self:
         """The terrain in which these coordinates follow no ridge."""
+        held = self
         for axis in axes:
-            self = replace(self, covariance=self._given(np.array([axis]))[0])  # noqa: PLW0642
-        return self
+            held = replace(held, covariance=held._given(np.array([axis]))[0])
+        return held
 
     def _given(self, axes: np.ndarray) -> np.ndarray:
         """The covariance given each of these coordinates in turn."""
@@ -78,22 +84,31 @@ class Terrain:
         given[ridges, axes] = given[ridges, :, axes] = 0
         return given
 
-    def climb(self, x: np.ndarray, covariance: np.ndarray, steps: int = _CLIMBING_STEPS) -> Points:
+    def climb(self, x: np.ndarray, covariance: np.ndarray) -> Points:
         """Steps along `covariance @ gradient`, with lengths from the secant method."""
         points, length = self(x.copy()), np.ones(x.shape[:-1])
-        for _ in range(steps):
+        for _ in range(_CLIMBING_STEPS):
             direction = (points.slope[..., None, :] @ covariance)[..., 0, :]
             rise = np.einsum("...n,...n", points.slope, direction)
             moving = np.nonzero(length * rise > 2 * _LEAST_GAIN)
             if not moving[0].size:
                 break
-            new = self(points.x[moving] + length[moving][:, None] * direction[moving])
-            bend = 1 - np.einsum("pn,pn->p", new.slope, direction[moving]) / rise[moving]
+            start, step = points.x[moving], direction[moving]
+            room = (self.reach / np.abs(step)).min(1)
+            length[moving] = np.fmin(length[moving], room / _CLIMBING_STEPS)
+            new = self(start + length[moving][:, None] * step)
+            bend = 1 - np.einsum("pn,pn->p", new.slope, step) / rise[moving]
             higher = new.height > points.height[moving]
             most = np.where(higher, _MOST_CHANGE, 0.5)
             length[moving] *= np.clip(1 / np.maximum(bend, 0), _LEAST_CHANGE, most)
             points.update(moving, new, higher)
         return points
+
+    def mirrored(self, summit: np.ndarray, zeros: np.ndarray) -> np.ndarray:
+        """The summit with every sign changed, as a row, if a symmetry makes that high too."""
+        image = np.where(np.isnan(zeros), summit, 2 * zeros - summit)
+        x, height, _ = self(np.stack([summit, image]))
+        return x[1:][height[1:] > height[0] - _HOPELESS]
 
     def _follow(self, axes: np.ndarray, x: np.ndarray, ways: tuple[int, ...]) -> Points:
         """Climbs onto the ridges, from points with axes (ridge, node, coordinate).
@@ -137,33 +152,41 @@ class Terrain:
         knots = self._follow(axes, x, ways=(1,))
         between = [np.interp(t, t[at], np.arange(_KNOTS)) for t in nodes]
         x, widths = (
-            np.stack(list(map(interpolate, field, between)))
+            np.stack([interpolate(*pair) for pair in zip(field, between, strict=True)])
             for field in (knots.x, self._widened(axes, knots))
         )
         x[ridges, :, axes] = nodes
         heights = self(x).height + np.log(widths / self.widths).sum(-1)
-        return [Ridge(*each).refined(self._heights) for each in zip(axes, x, widths, heights, strict=True)]
+        return [
+            Ridge(*each).refined(self._heights)
+            for each in zip(axes, x, widths, heights, strict=True)
+        ]
 
-    def mirrored(self, summit: np.ndarray, zeros: np.ndarray) -> np.ndarray:
-        """The summit with every sign changed, as a row, if a symmetry makes that high too."""
-        x, height, _ = self(np.stack([summit, np.where(np.isnan(zeros), summit, 2 * zeros - summit)]))
-        return x[1:][height[1:] > height[0] - _HOPELESS]
-
-    def with_peaks(self, summit: np.ndarray, ridges: list[Ridge], starts: np.ndarray) -> list[Ridge]:
-        """With a node at every other peak that lies above `starts`, or above a ridge's own peaks."""
-        precision = np.linalg.inv(self.covariance)
+    def other_peaks(self, summit: np.ndarray, starts: np.ndarray) -> Points:
+        """The high peaks, far from the summit, to which some of `starts` lead."""
+        precision, far = np.linalg.inv(self.covariance), _ELSEWHERE + 2 * len(summit)
 
         def elsewhere(x: np.ndarray) -> np.ndarray:
-            distance = np.einsum("pn,pn->p", (x - summit) @ precision, x - summit)
-            return distance > _ELSEWHERE + 2 * len(summit)
+            return np.einsum("pn,pn->p", (x - summit) @ precision, x - summit) > far
 
-        x = np.vstack([starts, *(ridge.points[ridge.peaks()] for ridge in ridges)])
-        if not len(x := x[elsewhere(x)]):
-            return ridges
-        x, height, _ = self.climb(np.vstack([summit, x]), self.covariance, _LONG_CLIMB)
-        high = elsewhere(x) & (height > height[0] - _HOPELESS)
-        peaks = x[high], np.tile(self.widths, (high.sum(), 1)), height[high]
-        return [ridge.raised(Ridge(ridge.axis, *peaks)) for ridge in ridges]
+        if not len(starts := starts[elsewhere(starts)]):
+            return self(starts)
+        points = self(np.vstack([summit, starts]))
+        lowest, points = points.height[0] - _HOPELESS, points.take(slice(1, None))
+        for _ in range(_CLIMBS):
+            if not len(before := points.height):
+                break
+            points = self.climb(points.x, self.covariance)
+            hopeful = points.height + _CLIMBS * (points.height - before) > lowest
+            points = points.take(hopeful & elsewhere(points.x))
+        return points.take(points.height > lowest)
+
+    def through(self, ridge: Ridge, peaks: Points) -> Ridge:
+        """With a node at each of the peaks that lies above it."""
+        x, height, _ = peaks
+        above = height > np.interp(x[:, ridge.axis], ridge.t, ridge.logdensity)
+        new = Ridge(ridge.axis, x, np.broadcast_to(self.widths, x.shape), height).take(above)
+        return ridge.merged(new) if above.any() else ridge
 
     def climbed(self, sketch: Ridge) -> Ridge:
         """With every node on the ridge."""

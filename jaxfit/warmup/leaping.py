@@ -41,7 +41,10 @@ class FitLeaps:
     second_look: int = 4000
 
     def __call__(self, before: Chains, vantage: Vantage, ridges: Sequence[Ridge]) -> Chains:
-        leaps, draws = Leaps.build(ridges, vantage.terrain.coordinates, vantage.summit), vantage.draws
+        leaps, draws = (
+            Leaps.build(ridges, vantage.terrain.coordinates, vantage.summit),
+            vantage.draws,
+        )
         chains = with_depth_cap(vantage.chains.replace(leaps=leaps), self.depth_cap).adapting()
         for length in self.windows:
             chains = self._fit_metric(chains, leaps, draws).with_step_size(self.first_step)

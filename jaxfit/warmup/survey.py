@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxfit._engine.config import float_limits
 from jaxfit.chains.chains import Chains
 from jaxfit.chains.window import subsample
 from jaxfit.modes.ridge import Ridge
 from jaxfit.warmup.leaping import FitLeaps
 from jaxfit.warmup.stage import Stage
-from jaxfit.warmup.vantage import Vantage, converted, is_open_ended
+from jaxfit.warmup.vantage import Vantage, converted
 
 _EVEN, _STEADY, _STEEP = 2.0, 4.0, 15
 
@@ -35,10 +34,8 @@ class Survey(Stage):
         least_mass: The share from which hidden mass matters.
         highest, steepest: The fitted normal accounts for a place unless the log of the density over
             it is higher than this, or changes by more in a standard deviation.
-        most_coordinates: That are surveyed.
-        draws: How many give their covariance.
-        reach, short_reach: In standard deviations. The second is for a density with a loop of no
-            fixed length.
+        draws: How many give the coordinates' covariance.
+        peaks: How many of each ridge's highest are climbed from, in case they lie off the ridge.
         fewest_nodes, most_nodes: On each ridge, before it is refined.
         work: What the nodes of all ridges may take between those, in units of `Target.cost`.
     """
@@ -46,10 +43,8 @@ class Survey(Stage):
     least_mass: float = 0.004
     highest: float = 4.0
     steepest: float = 4.0
-    most_coordinates: int = 64
     draws: int = 128
-    reach: float = 1e4
-    short_reach: float = 8.0
+    peaks: int = 3
     fewest_nodes: int = 48
     most_nodes: int = 256
     work: float = 2**18
@@ -57,7 +52,7 @@ class Survey(Stage):
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:
         chains, window = chains.window(iterations)
-        vantage = Vantage.of(chains, subsample(window.draws, self.draws), self.most_coordinates)
+        vantage = Vantage.of(chains, subsample(window.draws, self.draws))
         if vantage is None or not (ridges := self._hiding(chains, vantage)):
             return chains
         return self.leaping(chains, vantage, ridges)
@@ -66,11 +61,8 @@ class Survey(Stage):
         """Where to evaluate each ridge. Zero is among the places, since spikes are often there."""
         target, zeros = vantage.chains.posterior.target, vantage.zeros
         scale = np.sqrt(np.diag(vantage.terrain.covariance))
-        # A logarithm or log-odds goes only as far as keeps half of the digits.
-        reach = np.where(np.isnan(zeros), -np.log(float_limits().eps) / 2 / scale, np.inf)
-        most = self.short_reach if is_open_ended(target) else self.reach
         count = np.clip(self.work // (target.cost * len(scale)), self.fewest_nodes, self.most_nodes)
-        offsets = _grid(reach.clip(self.short_reach, most), int(count) | 1)
+        offsets = _grid(vantage.terrain.reach / scale, int(count) | 1)
         nodes = vantage.summit[:, None] + scale[:, None] * offsets
         inside = np.flatnonzero((nodes[:, 0] < zeros) & (zeros < nodes[:, -1]))
         nodes[inside, np.abs(nodes - zeros[:, None])[inside].argmin(1)] = zeros[inside]
@@ -82,8 +74,10 @@ class Survey(Stage):
         hides = functools.partial(self._hides, chains, vantage)
         latest = vantage.draws[:, -1, terrain.coordinates]
         sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes)
-        starts = np.vstack([latest, terrain.mirrored(summit, vantage.zeros)])
-        sketches = terrain.with_peaks(summit, sketches, starts)
+        starts = [ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches]
+        starts += [latest, terrain.mirrored(summit, vantage.zeros)]
+        peaks = terrain.other_peaks(summit, np.vstack(starts))
+        sketches = [terrain.through(ridge, peaks) for ridge in sketches]
         suspects = filter(hides, map(terrain.climbed, filter(hides, sketches)))
 
         def given(held: list[int], axis: int, at: np.ndarray) -> Ridge:
@@ -100,9 +94,15 @@ class Survey(Stage):
         def marginal(axis: int) -> Ridge:
             others = [other for other in found if other != axis]
             rest = terrain.holding(others)
-            return rest.marginal(rest.climbed(given(others, axis, summit)) if others else found[axis])
+            return rest.marginal(
+                rest.climbed(given(others, axis, summit)) if others else found[axis]
+            )
 
-        return list(filter(hides, map(marginal, found)))
+        while True:
+            ridges = list(map(marginal, found))
+            if not (empty := [ridge.axis for ridge in ridges if not hides(ridge)]):
+                return ridges
+            del found[empty[-1]]
 
     def _hides(self, chains: Chains, vantage: Vantage, ridge: Ridge) -> bool:
         shares = ridge.shares()
@@ -113,7 +113,9 @@ class Survey(Stage):
         energy = np.einsum("nd,nd->n", white, white) / 2
         excess = chains.evaluate(z)[0] + energy
         low = excess < excess[np.nan_to_num(energy, nan=np.inf).argmin()] + self.highest
-        level = np.abs(np.diff(excess)) < self.steepest * np.linalg.norm(np.diff(white, axis=0), axis=1)
+        level = np.abs(np.diff(excess)) < self.steepest * np.linalg.norm(
+            np.diff(white, axis=0), axis=1
+        )
         return shares @ ~(low & np.append(level, True)) > self.least_mass
 
 

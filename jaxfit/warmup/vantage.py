@@ -1,12 +1,13 @@
 """A posterior as the survey sees it: its top-level parameters, each in a coordinate of its own."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jaxfit._engine.compiled import call, per_signature
+from jaxfit._engine.config import float_limits
 from jaxfit._engine.jaxpr import equations
 from jaxfit._engine.linalg import fisher_covariance
 from jaxfit.auto.rescale import Rescale
@@ -19,24 +20,26 @@ from jaxfit.modes.terrain import Terrain
 from jaxfit.warmup import coordinates
 
 _TOP_LEVEL_LAYERS = Rescale, Warp  # They blend and bend the coordinates that are surveyed.
+MOST_COORDINATES = 64
+_REACH, _SHORT_REACH = 1e4, 8.0  # In standard deviations.
 _OPEN_ENDED = {"while", "pure_callback"}
 
 
 @per_signature
-def is_open_ended(target: Target) -> bool:
+def _is_open_ended(target: Target) -> bool:
     """Whether a point can take any time, as with an adaptive solver far from the posterior."""
     program = jax.make_jaxpr(Target.value_and_grad)(target, np.zeros(target.dim)).jaxpr
     return any(eqn.primitive.name in _OPEN_ENDED for eqn in equations(program))
 
 
-def _top_level(target: Target, most: int) -> Supports:
-    """Scalars and parameters that are no group: the smallest, up to `most` elements in all."""
+def _top_level(target: Target) -> Supports:
+    """Scalars and parameters that are no group: the smallest, for as long as there is room."""
     layers = coordinates.layers_of(target)
     groups = {name for x in layers if not isinstance(x, _TOP_LEVEL_LAYERS) for name in x.moved}
     supports = next(x.supports for x in target.bijector.parts if isinstance(x, Constrain))
-    chosen = {}
+    chosen, room = {}, MOST_COORDINATES
     for name, support in sorted(supports.items(), key=lambda item: item[1].size):
-        if (support.size == 1 or name not in groups) and (most := most - support.size) >= 0:
+        if (support.size == 1 or name not in groups) and (room := room - support.size) >= 0:
             chosen[name] = support
     return chosen
 
@@ -54,9 +57,16 @@ def converted(x: np.ndarray, source: Chains, goal: Chains) -> np.ndarray:
     return maps.inverse(goal.target, maps.forward(source.target, x))[0]
 
 
-def _zero(support: Support) -> np.ndarray:
-    zeros = np.zeros(support.shape)
+def _zero(support: Support) -> Any:
+    zeros: Any = np.zeros(support.shape)
     return support.unconstrain(zeros) if isinstance(support, Real) else zeros + np.nan
+
+
+def _reach(target: Target, scale: np.ndarray, constrained: np.ndarray) -> np.ndarray:
+    """A logarithm or a log-odds goes only as far as keeps half of the digits."""
+    most = _SHORT_REACH if _is_open_ended(target) else _REACH
+    precise = np.where(constrained, -np.log(float_limits().eps) / 2, np.inf)
+    return precise.clip(_SHORT_REACH * scale, most * scale)
 
 
 @dataclass(frozen=True)
@@ -76,15 +86,15 @@ class Vantage:
     zeros: np.ndarray
 
     @classmethod
-    def of(cls, fitted: Chains, draws: np.ndarray, most_coordinates: int) -> Self | None:
+    def of(cls, fitted: Chains, draws: np.ndarray) -> Self | None:
         """None if there is nothing to survey, or the draws do not show the posterior's scales."""
-        if not (supports := _top_level(fitted.target, most_coordinates)):
+        if not (supports := _top_level(fitted.target)):
             return None
         chains = fitted.replace(target=_groups_alone(fitted))
         draws = converted(draws, fitted, chains)
         logdensity, scores = chains.evaluate(draws)
         state = chains.state.at(draws[:, -1], logdensity[:, -1], scores[:, -1])
-        indices = np.r_[*map(chains.target.slices.get, supports)]
+        indices = np.hstack([np.r_[chains.target.slices[name]] for name in supports])
         x, g = (
             (v - v.mean(1, keepdims=True)).reshape(-1, len(indices))
             for v in (draws[..., indices], scores[..., indices])
@@ -93,9 +103,10 @@ class Vantage:
         if not np.isfinite(np.log(units)).all():
             return None
         covariance = fisher_covariance(x / units, g * units) * np.outer(units, units)
-        terrain = Terrain(chains.evaluate, draws[0, -1], indices, covariance, 1 / g.std(0))
-        summit = terrain.climb(draws[:1, -1, indices], covariance).x[0]
         zeros = np.concatenate(list(map(_zero, supports.values())), axis=None)
+        reach = _reach(chains.posterior.target, np.sqrt(np.diag(covariance)), np.isnan(zeros))
+        terrain = Terrain(chains.evaluate, draws[0, -1], indices, covariance, 1 / g.std(0), reach)
+        summit = terrain.climb(draws[:1, -1, indices], covariance).x[0]
         return cls(chains.replace(state=state), draws, terrain, summit, zeros)
 
     def name(self, axis: int, point: np.ndarray) -> tuple[str, int, float]:
