@@ -45,7 +45,7 @@ PARTS = {
     "spike at 0": Part(0.1, 0, 0.01, -0.03, 0.03),
     "needle at 0": Part(0.5, 0, 1e-5, -3e-5, 3e-5),
     "spike at 2": Part(0.1, 2, 0.02, 1.94, 2.06),
-    "slab of 10": Part(0.02, 0, 10, 5),
+    "slab of 10": Part(0.02, 0, 10, 3),
     "slab of 100": Part(0.05, 0, 100, 5),
 }
 NECKS = {

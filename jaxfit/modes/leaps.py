@@ -90,7 +90,7 @@ class Leaps(NamedTuple):
         """The centres and the widths at positions `x`, each from the table that changes it most."""
         tables = xp.arange(len(self.axes))
         shifts, log_widths = self._frame(tables, *self._place(tables, x[..., self.leaping]))
-        change = abs(shifts) / self.units + abs(log_widths)
+        change = abs(shifts) / xp.broadcast_to(self.units, shifts.shape) + abs(log_widths)
         chosen = change.argmax(-2, keepdims=True) == tables[:, None]
         return self.origin + (chosen * shifts).sum(-2), xp.exp((chosen * log_widths).sum(-2))
 

@@ -150,7 +150,7 @@ class Terrain:
         x = np.tile(summit, (len(axes), _KNOTS, 1))
         x[ridges, :, axes] = nodes[:, at]
         knots = self._follow(axes, x, ways=(1,))
-        between = [np.interp(t, t[at], np.arange(_KNOTS)) for t in nodes]
+        between = np.array([np.interp(t, t[at], np.arange(_KNOTS)) for t in nodes])
         x, widths = (
             np.stack([interpolate(*pair) for pair in zip(field, between, strict=True)])
             for field in (knots.x, self._widened(axes, knots))

@@ -85,10 +85,10 @@ class Survey(Stage):
             start[held] = at[held]
             return terrain.holding(held).sketch(start, np.array([axis]), nodes[[axis]])[0]
 
-        # One region may show along several axes. It is gone once the best of them is held.
+        # One region may show along several axes. It is gone once the best is held in the bulk.
         found: dict[int, Ridge] = {}
         for ridge in sorted(suspects, key=lambda ridge: -terrain.depth(ridge, summit)):
-            if not found or hides(given(list(found), ridge.axis, latest[0]).profile()):
+            if not found or hides(given(list(found), ridge.axis, summit + terrain.widths).profile()):
                 found[ridge.axis] = ridge
 
         def marginal(axis: int) -> Ridge:
