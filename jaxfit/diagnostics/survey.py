@@ -10,10 +10,13 @@ from jaxfit.results.read import Parameter
 if TYPE_CHECKING:
     from xarray import DataTree
 
+_MOST_PLACES = 3
+
 
 def problems(fit: "DataTree", found: list[Parameter]) -> Iterator[Problem]:
     elements = {parameter.name: parameter.element for parameter in found}
-    for name, index, value, mass in json.loads(fit.attrs.get("unreached", "[]")):
+    places = sorted(json.loads(fit.attrs.get("unreached", "[]")), key=lambda place: -place[-1])
+    for name, index, value, mass in places[:_MOST_PLACES]:
         element = elements[name](index) if name in elements else name
         reason = (
             f"Warm-up saw about {mass:.0%} of the mass where {element} is near {value:.3g}, "

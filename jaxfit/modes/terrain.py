@@ -14,12 +14,14 @@ _CLIMBING_STEPS, _LEAST_GAIN = 4, 0.01
 _LEAST_CHANGE, _MOST_CHANGE = 1e-8, 10  # Of a step's length, as a factor.
 _MOST_WIDENING = 100
 _OTHER_BRANCH = 2.0  # What a node must gain to take a neighbour's place on the ridge.
+_SPREAD = 32  # The most nodes over which that goes on.
 _KNOTS = 25
 _NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
 _ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
 _CLIMBS, _HOPELESS = 4, 20.0  # The most climbs to another peak, and how much lower it may be.
 _NEWTON_STEPS, _SETTLED = 6, 0.1  # They end once no log width and no height changes by more.
 _LEAST_CURVATURE = 1e-8  # In any direction, as a share of that along the coordinates.
+_PROBES, _LEEWAY = 32, 1.5  # Draws from a normal approximation, and its error in log-density.
 _NEGLIGIBLE = 1e-12  # A node's share of the mass.
 
 
@@ -45,6 +47,7 @@ class Terrain:
         covariance, widths: About those of these coordinates, where the chains are. A width is a
             standard deviation given the other coordinates.
         reach: How far each of them may be taken from there, and how far one climb may move it.
+        following: If not, every ridge is a straight line along its axis.
     """
 
     evaluate: Evaluate
@@ -53,6 +56,7 @@ class Terrain:
     covariance: np.ndarray
     widths: np.ndarray
     reach: np.ndarray
+    following: bool = True
 
     def whole(self, x: np.ndarray) -> np.ndarray:
         positions = np.tile(self.draw, (len(x), 1))
@@ -78,6 +82,8 @@ class Terrain:
 
     def _given(self, axes: np.ndarray) -> np.ndarray:
         """The covariance given each of these coordinates in turn."""
+        if not self.following:
+            return np.zeros((len(axes), *self.covariance.shape))
         columns, ridges = self.covariance[axes], np.arange(len(axes))
         slopes = columns / columns[ridges, axes, None]
         given = self.covariance - slopes[:, :, None] * columns[:, None]
@@ -120,7 +126,7 @@ class Terrain:
         ridges, nodes = np.arange(len(axes)), np.arange(x.shape[1])
         outward = np.where(nodes < nodes.mean(), -1, 1)
         points = self.climb(x, self._given(axes)[:, None])
-        for _ in nodes:
+        for _ in range(_SPREAD):
             before = points.height.copy()
             for way in ways:
                 trial = points.x.take(nodes + way * outward, 1, mode="clip")
@@ -198,16 +204,35 @@ class Terrain:
         slopes = self(ridge.points).slope[:, ridge.axis]
         return ridge.shares() @ ridge.excess(origin[ridge.axis], (slopes[:-1] + slopes[1:]) / 2)
 
+    def is_normal(self, ridge: Ridge, rng: np.random.Generator) -> bool:
+        """Whether the followers are near normal at these nodes. In a funnel, a ridge is no guide.
+
+        From its peak to a typical draw, a normal log-density falls by a half for each dimension.
+        """
+        ridge, root = self._laplace(self._narrowed(ridge))
+        noise = rng.normal(size=(len(root), _PROBES, len(self.widths)))
+        heights = self(ridge.points[:, None] + noise @ root.mT).height
+        fall = np.median(self(ridge.points).height[:, None] - heights, axis=1)
+        expected = root.any(2).sum(1) / 2
+        return bool((np.abs(fall - expected) < _LEEWAY + expected / 2).all())
+
     def marginal(self, ridge: Ridge) -> Ridge:
         """With the followers integrated out, by Laplace's method at every node."""
         ridge = ridge.refined(self._heights)
         heavy = np.flatnonzero(ridge.shares() > _NEGLIGIBLE)
-        ridge = ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2))
-        narrow = np.broadcast_to(_NUDGE * self.widths, ridge.widths.shape)
-        return self._laplace(ridge._replace(widths=narrow)).refined(self._laplace)
+        ridge = self._narrowed(ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2)))
+        return self._laplace(ridge)[0].refined(lambda new: self._laplace(new)[0])
 
-    def _laplace(self, ridge: Ridge) -> Ridge:
-        """Newton's method. Curvature is measured across a width, which smooths kinks over."""
+    def _narrowed(self, ridge: Ridge) -> Ridge:
+        """With widths to start from that overlook no spike."""
+        return ridge._replace(widths=np.broadcast_to(_NUDGE * self.widths, ridge.widths.shape))
+
+    def _laplace(self, ridge: Ridge) -> tuple[Ridge, np.ndarray]:
+        """Newton's method. Curvature is measured across a width, which smooths kinks over.
+
+        Also returns a root of each node's covariance.
+        """
+        roots = np.empty((len(ridge.t), *self.covariance.shape))
         x, widths, logdensity = (np.array(field) for field in ridge[1:])
         free = self._given(np.array([ridge.axis]))[0].any(0)
         active, widths[:, ~free] = np.arange(len(x)), self.widths[~free]
@@ -222,6 +247,7 @@ class Terrain:
             values = np.maximum(np.abs(values), _LEAST_CURVATURE)
             widths[active] *= change
             root = vectors * (widths[active] * free)[..., None] / np.sqrt(values[:, None])
+            roots[active] = root
             x[active], height, _ = self.climb(x[active], root @ root.mT)
             before = logdensity[active]
             logdensity[active] = height + np.log(widths[active] / self.widths).sum(1)
@@ -229,4 +255,4 @@ class Terrain:
             moved = np.maximum(np.abs(np.log(change)).max(1), np.abs(logdensity[active] - before))
             if not len(active := active[(moved > _SETTLED) & (height > NOWHERE)]):
                 break
-        return Ridge(ridge.axis, x, widths, logdensity)
+        return Ridge(ridge.axis, x, widths, logdensity), roots

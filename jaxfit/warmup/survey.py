@@ -22,6 +22,10 @@ def _grid(reach: np.ndarray, count: int) -> np.ndarray:
     return _EVEN * np.sinh(steady * u + (span - steady) * u**_STEEP)
 
 
+class _NotNormal(Exception):
+    """The other coordinates are so far from normal that a ridge says nothing of the mass."""
+
+
 @dataclass(frozen=True)
 class Survey(Stage):
     """Follows the ridge along each top-level coordinate, far beyond where the chains have been.
@@ -53,9 +57,13 @@ class Survey(Stage):
     def __call__(self, chains: Chains, iterations: int) -> Chains:
         chains, window = chains.window(iterations)
         vantage = Vantage.of(chains, subsample(window.draws, self.draws))
-        if vantage is None or not (ridges := self._hiding(chains, vantage)):
+        if vantage is None:
             return chains
-        return self.leaping(chains, vantage, ridges)
+        try:
+            ridges = self._hiding(chains, vantage)
+        except _NotNormal:
+            ridges = self._hiding(chains, vantage := vantage.straight())
+        return self.leaping(chains, vantage, ridges) if ridges else chains
 
     def _nodes(self, vantage: Vantage) -> np.ndarray:
         """Where to evaluate each ridge. Zero is among the places, since spikes are often there."""
@@ -74,11 +82,21 @@ class Survey(Stage):
         hides = functools.partial(self._hides, chains, vantage)
         latest = vantage.draws[:, -1, terrain.coordinates]
         sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes)
-        starts = [ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches]
-        starts += [latest, terrain.mirrored(summit, vantage.zeros)]
-        peaks = terrain.other_peaks(summit, np.vstack(starts))
-        sketches = [terrain.through(ridge, peaks) for ridge in sketches]
-        suspects = filter(hides, map(terrain.climbed, filter(hides, sketches)))
+        if terrain.following:
+            starts = [ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches]
+            starts += [latest, terrain.mirrored(summit, vantage.zeros)]
+            peaks = terrain.other_peaks(summit, np.vstack(starts))
+            sketches = [terrain.through(ridge, peaks) for ridge in sketches]
+
+        def climbed(sketch: Ridge) -> Ridge:
+            ridge = terrain.climbed(sketch)
+            home = np.abs(ridge.t - summit[ridge.axis]).argmin()
+            away = (ridge.shares() * ridge.hidden(summit[ridge.axis])).argmax() or home
+            if not terrain.is_normal(ridge.take(np.array([home, away])), chains.rng("probes")):
+                raise _NotNormal
+            return ridge
+
+        suspects = filter(hides, map(climbed, filter(hides, sketches)))
 
         def given(held: list[int], axis: int, at: np.ndarray) -> Ridge:
             start = summit.copy()

@@ -109,6 +109,11 @@ class Vantage:
         summit = terrain.climb(draws[:1, -1, indices], covariance).x[0]
         return cls(chains.replace(state=state), draws, terrain, summit, zeros)
 
+    def straight(self) -> Self:
+        """At the first chain's own point, from which nothing follows."""
+        terrain = replace(self.terrain, following=False)
+        return replace(self, terrain=terrain, summit=terrain.draw[terrain.coordinates])
+
     def name(self, axis: int, point: np.ndarray) -> tuple[str, int, float]:
         """An axis's parameter, its index within that, and its natural value at a point."""
         target, x = self.chains.target, self.terrain.whole(point[None])[0]
