@@ -1,17 +1,21 @@
 """What the draws' labels say of a posterior's modes."""
 
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxfit.diagnostics.problem import Problem
-from jaxfit.results.read import Parameter
+from jaxfit.results.read import Parameter, group
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-MIN_MODE = 0.02  # The weight from which a mode is mentioned.
+MIN_MODE = 0.02  # The weight from which a mode is mentioned, and judged.
+MIN_VISITED = 0.1  # The least share of the draws that a mode needs, over its estimated mass.
+MIN_MODE_ESS = 100  # Of a mode's weight.
+_ADVICE = "Lengthen the warm-up, or use parameters in which each mode is closer to normal."
 
 
 def notes(label: np.ndarray, found: list[Parameter]) -> Iterator[Problem]:
@@ -36,4 +40,38 @@ def notes(label: np.ndarray, found: list[Parameter]) -> Iterator[Problem]:
 
 
 def problems(fit: "DataTree", label: np.ndarray, found: list[Parameter]) -> Iterator[Problem]:
-    yield from ()
+    """Finds modes that the chains neglect, and modes whose weight rests on a few visits."""
+    census = json.loads(fit.attrs.get("modes", "[]")) if group(fit, "sample_stats") else []
+    weights = np.bincount(label.ravel(), minlength=len(census)) / label.size
+    for k, mode in enumerate(census):
+        if mode["mass"] >= MIN_MODE and weights[k] < MIN_VISITED * mode["mass"]:
+            place = np.array(mode["place"])
+            reason = (
+                f"A mode with {_where(found, label != k, place)} holds about {mode['mass']:.0%} of "
+                f"the mass, but only {weights[k]:.1%} of the draws."
+            )
+            yield Problem("mode_missed", reason, _ADVICE)
+    for k in np.argsort(-weights)[1 : np.sum(weights >= MIN_MODE)]:
+        if (ess := _ess(inside := label == k)) < MIN_MODE_ESS:
+            place = np.hstack([np.median(parameter.draws[inside], 0) for parameter in found])
+            reason = (
+                f"Jumps to the mode with {_where(found, ~inside, place)} are too rare to weigh it: "
+                f"its {weights[k]:.0%} of the draws has an ESS of {ess:.0f}, below {MIN_MODE_ESS}."
+            )
+            yield Problem("mode_jumps", reason, f"Draw more. {_ADVICE}")
+            break
+
+
+def _ess(inside: np.ndarray) -> float:
+    """Of a mode's share of the draws, from the lengths of the chains' visits to it."""
+    starts, ends = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2).T
+    return inside.sum() * inside.size / np.sum((ends - starts) ** 2) / (1 - inside.mean())
+
+
+def _where(found: list[Parameter], others: np.ndarray, place: np.ndarray) -> str:
+    """Names a place, given the parameters end to end, by what parts it most from `others`."""
+    draws = np.hstack([parameter.draws[others] for parameter in found])
+    names = [parameter.element(i) for parameter in found for i in range(parameter.draws.shape[2])]
+    low, median, high = np.quantile(draws[:, : len(place)], [0.25, 0.5, 0.75], 0)
+    i = np.argmax(np.abs(place[: len(median)] - median) / (high - low + 1e-300))
+    return f"{names[i]} near {place[i]:.3g}"

@@ -11,6 +11,7 @@ from jaxfit._engine import keys
 from jaxfit._engine.linalg import fisher_covariance
 
 COMPONENTS = 12
+FEW_DIMENSIONS = 8  # Up to here, a warm-up's draws are enough to fit several components to a mode.
 _LEAST_WEIGHT = 0.004  # How often even the lightest component is proposed.
 _PSEUDO_DRAWS = 12  # How much a fit trusts the components that it starts from.
 _EM_STEPS = 4
@@ -24,15 +25,34 @@ def freedom(dim: int) -> int:
     return 6 + dim % 2
 
 
-def _density(height: Any, distance: Any, dim: int) -> Any:
-    nu = freedom(dim)
-    return height * (nu / (nu + distance)) ** ((nu + dim) // 2) + np.finfo(distance.dtype).tiny
+def _power(dim: int) -> int:
+    return (freedom(dim) + dim) // 2
+
+
+class Density(NamedTuple):
+    """A mixture's density, up to one constant, in a form that does not underflow.
+
+    Each component's is a whole power of a number of moderate size. Dividing those by their largest
+    does what subtracting the largest logarithm would, and takes no logarithm for each component.
+    """
+
+    share: Any  # Each component's, along the first axis.
+    log: Any
+
+    @classmethod
+    def of(cls, height: Any, distance: Any, dim: int) -> Self:
+        """From squared Mahalanobis distances, in NumPy or in JAX."""
+        xp = distance.__array_namespace__()
+        base = height / (freedom(dim) + distance) + np.finfo(distance.dtype).tiny
+        relative = (base / base.max(0)) ** _power(dim)
+        total = relative.sum(0)
+        return cls(relative / total, _power(dim) * xp.log(base.max(0)) + xp.log(total))
 
 
 def choose(weights: Array, uniform: Array) -> Array:
     """An index with probability proportional to `weights`, given a uniform number."""
     running = jnp.sum(np.tri(COMPONENTS) * weights[None], -1)
-    return jnp.sum(running[:-1] < uniform * running[-1])
+    return jnp.sum(running[:-1] <= uniform * running[-1])
 
 
 class Mixture(NamedTuple):
@@ -42,7 +62,7 @@ class Mixture(NamedTuple):
     mean: Any
     root: Any  # Of each component's scale matrix.
     inverse_root: Any
-    height: Any  # weight / det(root), as a share of the largest.
+    height: Any  # The `_power`th root of weight / det(root), as a share of the largest.
     mode: Any  # The mode that each component belongs to.
 
     @classmethod
@@ -51,13 +71,13 @@ class Mixture(NamedTuple):
         weight = np.maximum(weight / np.sum(weight), _LEAST_WEIGHT)[rows]
         weight[len(mean) :] = 0
         root = np.linalg.cholesky(scale)[rows]
-        log_det = np.log(np.einsum("kii->ki", root)).sum(1)
+        log_det, power = np.log(np.einsum("kii->ki", root)).sum(1), _power(mean.shape[1])
         return cls(
             weight=weight / weight.sum(),
             mean=mean[rows],
             root=root,
             inverse_root=np.linalg.inv(root),
-            height=weight * np.exp(log_det.min() - log_det),
+            height=weight ** (1 / power) * np.exp((log_det.min() - log_det) / power),
             mode=np.asarray(mode, float)[rows],
         )
 
@@ -71,39 +91,44 @@ class Mixture(NamedTuple):
         """The scale matrices of those."""
         return (self.root @ self.root.mT)[: self.size]
 
-    def densities(self, x: Array) -> Array:
-        """Each component's weighted density at `x`, up to one constant."""
-        white = jnp.sum(self.inverse_root * (x[None] - self.mean)[:, None], -1)
-        return _density(self.height, jnp.sum(white**2, -1), len(x))
+    def whiten(self, x: Array) -> Array:
+        """`x` in the units of each component."""
+        return jnp.sum(self.inverse_root * (x[None] - self.mean)[:, None], -1)
 
-    def propose(self, key: Array, uniform: Array) -> Array:
-        dim, component = self.mean.shape[1], choose(self.weight, uniform)
+    def colour(self, component: Array, z: Array) -> Array:
+        return self.mean[component] + jnp.sum(self.root[component] * z[None], -1)
+
+    def density(self, x: Array) -> Density:
+        return Density.of(self.height, jnp.sum(self.whiten(x) ** 2, -1), len(x))
+
+    def noise(self, key: Array) -> Array:
+        """A draw of any component, in its own units."""
+        dim = self.mean.shape[1]
         z, spread = jnp.split(keys.normal(key, dim + freedom(dim)), [dim])
-        t = z * jax.lax.rsqrt(jnp.mean(spread**2))
-        return self.mean[component] + jnp.sum(self.root[component] * t[None], -1)
+        return z * jax.lax.rsqrt(jnp.mean(spread**2))
 
 
-def _evaluate(mixture: Mixture, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Draws whitened by each component, their squared lengths, and their densities."""
+def _evaluate(mixture: Mixture, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Density]:
+    """Draws whitened by each component, their squared lengths, and their density."""
     used = mixture.weight > 0
     white = (x - mixture.mean[used, None]) @ mixture.inverse_root[used].mT
     distance = np.einsum("knd,knd->kn", white, white)
-    return white, distance, _density(mixture.height[used, None], distance, x.shape[1])
+    return white, distance, Density.of(mixture.height[used, None], distance, x.shape[1])
 
 
-def density(mixture: Mixture, x: np.ndarray) -> np.ndarray:
-    """At each row of `x`, up to one constant."""
-    return _evaluate(mixture, x)[2].sum(0)
+def density(mixture: Mixture, x: np.ndarray) -> Density:
+    """At each row of `x`."""
+    return _evaluate(mixture, x)[2]
 
 
 def grow(
     mixture: Mixture, x: np.ndarray, logdensity: np.ndarray, rng: np.random.Generator
 ) -> Mixture:
     """Puts a few spare components at draws that the others cover badly."""
-    densities, used = _evaluate(mixture, x)[2], mixture.size
-    neglect = (logdensity - np.log(densities.sum(0))) / 2 + rng.gumbel(size=len(x))
+    cover, used = density(mixture, x), mixture.size
+    neglect = (logdensity - cover.log) / 2 + rng.gumbel(size=len(x))
     sites = np.argsort(-neglect)[: min(_NEW_COMPONENTS, COMPONENTS - used)]
-    parents = np.concatenate([np.arange(used), densities[:, sites].argmax(0)])
+    parents = np.concatenate([np.arange(used), cover.share[:, sites].argmax(0)])
     return Mixture.build(
         np.concatenate([mixture.weight[:used], np.full(len(sites), _NEW_WEIGHT)]),
         np.concatenate([mixture.mean[:used], x[sites]]),
@@ -117,8 +142,7 @@ def fit(mixture: Mixture, x: np.ndarray) -> Mixture:
     used, dim = mixture.size, x.shape[1]
     nu, prior = freedom(dim), _PSEUDO_DRAWS * np.eye(dim)
     for _ in range(_EM_STEPS):
-        white, distance, share = _evaluate(mixture, x)
-        share /= share.sum(0)
+        white, distance, (share, _) = _evaluate(mixture, x)
         count, root = share.sum(1), mixture.root[:used]
         pull = share * (nu + dim) / (nu + distance)
         shift = pull[:, None] @ white / (pull.sum(1) + _PSEUDO_DRAWS)[:, None, None]
@@ -132,17 +156,31 @@ def fit(mixture: Mixture, x: np.ndarray) -> Mixture:
 
 def local_covariances(mixture: Mixture, x: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
     """For each component, the covariance that best fits its share of draws and their gradients."""
-    white, _, share = _evaluate(mixture, x)
+    white, _, (share, _) = _evaluate(mixture, x)
     prior, covariances = _PSEUDO_DRAWS**0.5 * np.eye(x.shape[1]), []
-    for root, z, weights in zip(mixture.root, white, np.sqrt(share / share.sum(0)), strict=False):
+    for root, z, weights in zip(mixture.root, white, np.sqrt(share), strict=False):
         rows = (np.vstack([weights[:, None] * v, prior]) for v in (z, scores @ root))
         covariances.append(root @ fisher_covariance(*rows) @ root.T)
     return covariances
 
 
+def match_scores(mixture: Mixture, x: np.ndarray, scores: np.ndarray, weight: Any) -> Mixture:
+    """Fits the components to draws and their gradients, which is exact for normal modes.
+
+    From draws alone, the errors of a covariance in many dimensions would get every jump rejected.
+    """
+    used, share = mixture.size, density(mixture, x).share
+    count = share.sum(1, keepdims=True) + _PSEUDO_DRAWS
+    scale = np.array(local_covariances(mixture, x, scores))
+    shift = share @ x - share.sum(1, keepdims=True) * mixture.mean[:used]
+    shift += np.einsum("kij,kj->ki", scale, share @ scores)
+    mean = mixture.mean[:used] + shift / count
+    return Mixture.build(share.mean(1) + weight, mean, scale, mixture.mode[:used])
+
+
 def relabel(mixture: Mixture, peaks: Mixture) -> Mixture:
     """Gives each component the mode of the peak that it lies nearest to."""
-    return mixture._replace(mode=peaks.mode[_evaluate(peaks, mixture.mean)[2].argmax(0)])
+    return mixture._replace(mode=peaks.mode[density(peaks, mixture.mean).share.argmax(0)])
 
 
 def around(x: np.ndarray, logdensity: np.ndarray, rng: np.random.Generator) -> Mixture:

@@ -109,7 +109,7 @@ def integrate(post: Posterior) -> dict[str, Marginal]:
     def weigh(cover: Mixture, sobol: Sobol) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
         x = _nodes(cover, sobol.random(batch))
         logdensity, values = compute(target, x)
-        log_weight = np.nan_to_num(logdensity - np.log(mixtures.density(cover, x)), nan=-np.inf)
+        log_weight = np.nan_to_num(logdensity - mixtures.density(cover, x).log, nan=-np.inf)
         return x, logdensity, log_weight, values
 
     def sobol() -> Sobol:

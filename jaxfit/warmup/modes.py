@@ -1,5 +1,6 @@
 """Stages for a model that may have several modes: finding them, and fitting the jumps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from jaxfit.chains.chains import Chains
 from jaxfit.chains.starts import disperse
 from jaxfit.chains.window import subsample
 from jaxfit.modes import mixture as mixtures
+from jaxfit.modes.census import Census
 from jaxfit.modes.jumps import ModeJumps
 from jaxfit.modes.search import Search
 from jaxfit.warmup import metrics
@@ -25,11 +27,12 @@ def in_heaviest_mode(mode: np.ndarray) -> np.ndarray:
 
 
 def _with_mixture(
-    chains: Chains, mixture: mixtures.Mixture, covariances: list[np.ndarray], active: bool = True
+    chains: Chains, mixture: mixtures.Mixture, covariances: Iterable[np.ndarray], census: Census
 ) -> Chains:
     pairs = zip(mixture.mean, covariances, strict=False)
     local = [metrics.from_covariance(chains.metric, *pair) for pair in pairs]
-    return chains.replace(jumps=ModeJumps.build(mixture, local, active))
+    jumps = ModeJumps.build(mixture, local, active=mixture.size > 1)
+    return chains.replace(jumps=jumps._replace(census=census))
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,10 @@ class FindModes(Stage):
         if peaks is None:
             return chains
         chains = chains if self.keep_points else disperse(chains, peaks)
-        return _with_mixture(chains, peaks, list(peaks.scale), active=peaks.size > 1)
+        params = search.params(peaks.mean[np.unique(peaks.mode, return_index=True)[1]])
+        place = [params[name].reshape(len(params[name]), -1) for name in chains.posterior.supports]
+        census = Census.unweighed(chains.target.dim, np.hstack(place))
+        return _with_mixture(chains, peaks, peaks.scale, census)
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,7 @@ class FitMixture(Stage):
                 "FitMixture needs several modes, and the search found no more than one."
             )
         peaks = mixture = chains.jumps.mixture
+        census = chains.jumps.census
         chains = chains.with_step_size(self.first_step).adapting()
         if iterations < self.least_iterations:
             return chains.skip(iterations)
@@ -92,14 +99,21 @@ class FitMixture(Stage):
             chains, window = chains.window(length)
             x = subsample(window.draws, self.gradients).reshape(-1, chains.target.dim)
             logdensity, scores = chains.evaluate(x)
-            mixture = mixtures.fit(mixtures.grow(mixture, x, logdensity, chains.rng("grow")), x)
-            covariances = mixtures.local_covariances(mixture, x, scores)
-            chains = _with_mixture(chains, mixtures.relabel(mixture, peaks), covariances)
+            if chains.target.dim > mixtures.FEW_DIMENSIONS:
+                mixture = mixtures.match_scores(mixture, x, scores, peaks.weight[: peaks.size])
+                covariances = list(mixture.scale)
+            else:
+                mixture = mixtures.fit(mixtures.grow(mixture, x, logdensity, chains.rng("grow")), x)
+                mixture = mixtures.relabel(mixture, peaks)
+                covariances = mixtures.local_covariances(mixture, x, scores)
+            chains = _with_mixture(chains, mixture, covariances, census)
             chains = chains.with_step_size(chains.step_size)
+        census = census.weighed(mixture, chains.evaluate, chains.rng("census"))
         # What cannot use a metric for each component gets that of the heaviest mode.
         kept = in_heaviest_mode(subsample(window.stats["mode"], self.gradients)).ravel()
         return chains.replace(
-            metric=metrics.from_scores(chains.metric, x[None, kept], scores[None, kept])
+            metric=metrics.from_scores(chains.metric, x[None, kept], scores[None, kept]),
+            jumps=chains.jumps._replace(census=census),
         )
 
 

@@ -1,0 +1,77 @@
+"""Newton's method from many points at once, in whatever units the coordinates have."""
+
+import numpy as np
+
+from jaxfit._engine.config import float_limits
+from jaxfit.modes.peaks import Evaluate, Peaks
+
+_STEPS = 60
+_FIRST_WIDTH = 0.1  # A peak's assumed standard deviation in spans, before any curvature is known.
+_WIDEST = 2.0  # The most that it may be, in reaches.
+_FURTHEST = 100  # The most that a reach may be, in lengths over which the density changes.
+_LEAST_DIFFERENCE = 16  # In units of rounding.
+_OPTIMISM = 20  # A climb ends if this many times the gain of its next step leaves it hopeless:
+_HOPELESS, _HOPELESS_PER_DIM = 50, 2  # this far behind, in log-density and in log mass alike.
+_LEAST_GAIN, _LEAST_DAMPING = 0.01, 1e-3  # Below either, a climb has arrived.
+
+
+def _expand(
+    evaluate: Evaluate, x: np.ndarray, width: np.ndarray, span: np.ndarray
+) -> tuple[Peaks, np.ndarray]:
+    """Differences the gradient over a small part of `width`. Negative curvature is flipped.
+
+    Also returns how far a step may reach in each coordinate. That is 1, unless the density changes
+    over very different lengths, and at least `span`.
+    """
+    limits, eye = float_limits(), np.eye(x.shape[1])
+    h = np.maximum(limits.eps**0.3 * width, _LEAST_DIFFERENCE * limits.eps * np.abs(x))
+    logdensity, g = evaluate(x[:, None] + np.vstack([0 * eye[0], eye]) * h[:, None])
+    usable = np.isfinite(logdensity[:, 0]) & np.isfinite(g).all((1, 2))
+    g = np.where(usable[:, None, None], g, 0.0)
+    hessian = (g[:, :1] - g[:, 1:]) / h[..., None]
+    curvature = np.abs(np.einsum("kii->ki", hessian))
+    steepness = np.maximum(np.abs(g[:, 0]), np.sqrt(curvature))
+    length = 1 / np.where(steepness > 0, steepness, 1)
+    reach = np.maximum(span, np.clip(1, length, _FURTHEST * length))
+
+    units = (curvature + (_WIDEST * reach) ** -2) ** -0.5
+    values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2 * units[:, None] * units[..., None])
+    vectors *= units[..., None]
+    least = np.sum((vectors / (_WIDEST * reach)[..., None]) ** 2, 1)
+    covariance = vectors / np.maximum(np.abs(values), least + 1e-12)[:, None] @ vectors.mT
+    return Peaks(x, np.where(usable, logdensity[:, 0], -np.inf), g[:, 0], covariance), reach
+
+
+def _hopeful(peaks: Peaks, gain: np.ndarray) -> np.ndarray:
+    """A wide peak may be far lower than the others and still the heaviest."""
+    levels = np.stack([peaks.logdensity, peaks.log_mass])
+    margin = _OPTIMISM * gain + max(_HOPELESS, _HOPELESS_PER_DIM * peaks.x.shape[1])
+    return (levels + margin > levels.max(1, keepdims=True, initial=-np.inf)).any(0)
+
+
+def climb(evaluate: Evaluate, x: np.ndarray, span: np.ndarray) -> Peaks:
+    """With shorter steps for climbers that fall, and longer ones for those that have come far.
+
+    Args:
+        span: About how far apart the points are in each coordinate, which may be 0.
+    """
+    width = np.broadcast_to(_FIRST_WIDTH * np.where(span > 0, span, 1), x.shape)
+    (peaks, reach), damping = _expand(evaluate, x.copy(), width, span), np.ones(len(x))
+    for _ in range(_STEPS):
+        step = np.einsum("kij,kj->ki", peaks.covariance, peaks.gradient)
+        gain = np.einsum("ki,ki->k", step, peaks.gradient) / 2
+        alive = peaks.unshadowed & _hopeful(peaks, gain)
+        peaks = peaks.take(alive)
+        x, step, gain, reach, damping = (each[alive] for each in (x, step, gain, reach, damping))
+        moving = np.flatnonzero((gain > _LEAST_GAIN) & (damping > _LEAST_DAMPING))
+        if not len(moving):
+            break
+        step *= (damping / np.maximum(1, np.abs(step / reach).max(1)))[:, None]
+        old, to = peaks.take(moving), (peaks.x + step)[moving]
+        width = np.sqrt(np.einsum("kii->ki", old.covariance))
+        new, further = _expand(evaluate, to, width, np.maximum(span, np.abs(to - x[moving])))
+        higher = new.logdensity > old.logdensity
+        for field, values in zip((*peaks, reach), (*new, further), strict=True):
+            field[moving[higher]] = values[higher]
+        damping[moving] = np.minimum(1, damping[moving] * np.where(higher, 2, 0.25))
+    return peaks

@@ -1,0 +1,87 @@
+"""Normal approximations to a posterior's peaks, and what they say of their masses."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfit._engine.linalg import fisher_covariance
+
+_SAME_PEAK = 4  # A squared Mahalanobis distance.
+_ROUNDS, _DRAWS_PER_DIM = 24, 8
+_GOOD_ENOUGH = 1.0  # A Kullback-Leibler divergence from the next round's normal.
+_MOST_STRETCH = 1e3  # Of a standard deviation, that one round may ask for.
+_WALL = 16  # The curvature that a draw with no finite gradient stands for, in the normal's units.
+
+Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Peaks(NamedTuple):
+    """The normal approximations at some points, with the log-density and its gradient there."""
+
+    x: np.ndarray
+    logdensity: np.ndarray
+    gradient: np.ndarray
+    covariance: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Peaks":
+        return Peaks(*(field[rows] for field in self))
+
+    @property
+    def log_mass(self) -> np.ndarray:
+        return self.logdensity + np.linalg.slogdet(self.covariance)[1] / 2
+
+    @property
+    def unshadowed(self) -> np.ndarray:
+        """Which have no higher one within their own normal approximation, or within its.
+
+        A straight slope has no curvature to measure distances by, so the gradient counts too.
+        """
+        gaps = self.x[None] - self.x[:, None]
+        near = np.einsum("ijd,ijd->ij", gaps @ np.linalg.inv(self.covariance), gaps)
+        near = np.maximum(near, np.einsum("ijd,id->ij", gaps**2, self.gradient**2))
+        rank = np.argsort(np.argsort(-self.logdensity, kind="stable"))
+        return ~((np.maximum(near, near.T) < _SAME_PEAK) & (rank[None] < rank[:, None])).any(1)
+
+
+def _correction(z: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """For standard normal draws, and a density's gradients at them.
+
+    Returns the mean and the root of a normal half-way to the one that they fit, and the divergence
+    of the whole way. A full step would overshoot for ever where the peak's top is flat.
+    """
+    scores = np.where(np.isfinite(scores).all(1, keepdims=True), scores, -_WALL * z)
+    variances, axes = np.linalg.eigh(fisher_covariance(z, scores - scores.mean(0)))
+    stretch = np.sqrt(np.clip(variances, _MOST_STRETCH**-2, _MOST_STRETCH**2))
+    shift = stretch * (scores.mean(0) @ axes)
+    divergence = np.sum(np.log(stretch) ** 2 + shift**2 / 2)
+    shift = np.clip(shift * stretch / 2, -stretch - 1, stretch + 1)
+    return axes @ shift, axes * np.sqrt(stretch), divergence
+
+
+def refine(evaluate: Evaluate, peaks: Peaks, rng: np.random.Generator) -> Peaks:
+    """Fits each normal to the gradients at its own draws, where it is far from doing so.
+
+    The curvature at a peak says little of a cusp, a flat top or heavy tails, and in many dimensions
+    the mass lies far from the peak. `logdensity` becomes the top of the fitted normal.
+    """
+    half = rng.normal(size=(_DRAWS_PER_DIM * peaks.x.shape[1] // 2, peaks.x.shape[1]))
+    z = np.vstack([half, -half])
+    peaks = peaks._replace(gradient=np.zeros_like(peaks.x)).take(np.arange(len(peaks.x)))
+    poor = np.ones(len(peaks.x), bool)
+    for _ in range(_ROUNDS):
+        if not len(rows := np.flatnonzero(poor)):
+            break
+        roots = np.linalg.cholesky(peaks.covariance[rows])
+        logdensity, scores = evaluate(peaks.x[rows, None] + z @ roots.mT)
+        tops = np.where(np.isfinite(logdensity), logdensity, -np.inf) + np.sum(z**2, 1) / 2
+        peaks.logdensity[rows] = np.median(tops, 1)
+        for k, root, white in zip(rows, roots, scores @ roots, strict=True):
+            shift, stretch, divergence = _correction(z, white)
+            poor[k] = divergence > _GOOD_ENOUGH
+            if poor[k]:
+                peaks.x[k] += root @ shift
+                peaks.covariance[k] = root @ stretch @ (root @ stretch).T
+        distinct = peaks.unshadowed
+        peaks, poor = peaks.take(distinct), poor[distinct]
+    return peaks
