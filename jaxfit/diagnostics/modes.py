@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfit.diagnostics.problem import Problem
+from jaxfit.modes.mixture import COMPONENTS
 from jaxfit.results.read import Parameter, group
 
 if TYPE_CHECKING:
@@ -51,7 +52,14 @@ def problems(fit: "DataTree", label: np.ndarray, found: list[Parameter]) -> Iter
                 f"the mass, but only {weights[k]:.1%} of the draws."
             )
             yield Problem("mode_missed", reason, _ADVICE)
-    for k in np.argsort(-weights)[1 : np.sum(weights >= MIN_MODE)]:
+    if (rest := json.loads(fit.attrs.get("modes_left_out", "{}"))).get("mass", 0) >= MIN_MODE:
+        reason = (
+            f"The search found more modes than max_modes, and left out about {rest['mass']:.0%} of "
+            f"the mass, as with {_where(found, label >= 0, np.array(rest['place']))}."
+        )
+        advice = f"Raise max_modes, up to {COMPONENTS}, or constrain away modes that are copies."
+        yield Problem("modes_left_out", reason, advice)
+    for k in np.argsort(-weights)[1 : np.sum(weights >= MIN_MODE)].tolist():
         if (ess := _ess(inside := label == k)) < MIN_MODE_ESS:
             place = np.hstack([np.median(parameter.draws[inside], 0) for parameter in found])
             reason = (

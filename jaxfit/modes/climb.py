@@ -9,7 +9,7 @@ _STEPS = 60
 _FIRST_WIDTH = 0.1  # A peak's assumed standard deviation in spans, before any curvature is known.
 _WIDEST = 2.0  # The most that it may be, in reaches.
 _FURTHEST = 100  # The most that a reach may be, in lengths over which the density changes.
-_LEAST_DIFFERENCE = 16  # In units of rounding.
+_LEAST_DIFFERENCE, _MOST_DIFFERENCE = 16, 0.1  # In units of rounding, and in standard deviations.
 _OPTIMISM = 20  # A climb ends if this many times the gain of its next step leaves it hopeless:
 _HOPELESS, _HOPELESS_PER_DIM = 50, 2  # this far behind, in log-density and in log mass alike.
 _LEAST_GAIN, _LEAST_DAMPING = 0.01, 1e-3  # Below either, a climb has arrived.
@@ -24,12 +24,15 @@ def _expand(
     over very different lengths, and at least `span`.
     """
     limits, eye = float_limits(), np.eye(x.shape[1])
-    h = np.maximum(limits.eps**0.3 * width, _LEAST_DIFFERENCE * limits.eps * np.abs(x))
+    rounding = _LEAST_DIFFERENCE * limits.eps * np.abs(x) + limits.eps**2
+    h = np.maximum(limits.eps**0.3 * width, rounding)
     logdensity, g = evaluate(x[:, None] + np.vstack([0 * eye[0], eye]) * h[:, None])
     usable = np.isfinite(logdensity[:, 0]) & np.isfinite(g).all((1, 2))
     g = np.where(usable[:, None, None], g, 0.0)
     hessian = (g[:, :1] - g[:, 1:]) / h[..., None]
     curvature = np.abs(np.einsum("kii->ki", hessian))
+    if (coarse := (h**2 * curvature > _MOST_DIFFERENCE**2) & (h > rounding)).any():
+        return _expand(evaluate, x, np.where(coarse, h, width), span)
     steepness = np.maximum(np.abs(g[:, 0]), np.sqrt(curvature))
     length = 1 / np.where(steepness > 0, steepness, 1)
     reach = np.maximum(span, np.clip(1, length, _FURTHEST * length))
@@ -43,10 +46,11 @@ def _expand(
 
 
 def _hopeful(peaks: Peaks, gain: np.ndarray) -> np.ndarray:
-    """A wide peak may be far lower than the others and still the heaviest."""
-    levels = np.stack([peaks.logdensity, peaks.log_mass])
+    """A wide peak may be far lower than another, and still the heavier."""
+    height, mass = peaks.logdensity, peaks.log_mass
     margin = _OPTIMISM * gain + max(_HOPELESS, _HOPELESS_PER_DIM * peaks.x.shape[1])
-    return (levels + margin > levels.max(1, keepdims=True, initial=-np.inf)).any(0)
+    surest = np.max(mass - gain, initial=-np.inf)  # On a slope, the mass means little.
+    return (height + margin > height.max(initial=-np.inf)) | (mass + margin > surest)
 
 
 def climb(evaluate: Evaluate, x: np.ndarray, span: np.ndarray) -> Peaks:
@@ -71,7 +75,7 @@ def climb(evaluate: Evaluate, x: np.ndarray, span: np.ndarray) -> Peaks:
         width = np.sqrt(np.einsum("kii->ki", old.covariance))
         new, further = _expand(evaluate, to, width, np.maximum(span, np.abs(to - x[moving])))
         higher = new.logdensity > old.logdensity
-        for field, values in zip((*peaks, reach), (*new, further), strict=True):
-            field[moving[higher]] = values[higher]
+        peaks.put(moving[higher], new.take(higher))
+        reach[moving[higher]] = further[higher]
         damping[moving] = np.minimum(1, damping[moving] * np.where(higher, 2, 0.25))
     return peaks

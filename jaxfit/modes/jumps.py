@@ -31,7 +31,7 @@ class ModeJumps(NamedTuple):
     def build(cls, mixture: Mixture, metrics: Sequence[Metric], active: bool = True) -> Self:
         rows = np.resize(np.arange(len(metrics)), COMPONENTS)
         stacked = Metric(*(np.array(field)[rows] for field in zip(*metrics, strict=True)))
-        return cls(np.array(active), mixture, stacked, Census.unweighed(mixture.mean.shape[1]))
+        return cls(np.array(active), mixture, stacked, Census.blank(mixture.mean.shape[1]))
 
     @classmethod
     def inactive(cls, like: Metric) -> Self:

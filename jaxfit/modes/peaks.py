@@ -9,8 +9,11 @@ from jaxfit._engine.linalg import fisher_covariance
 
 _SAME_PEAK = 4  # A squared Mahalanobis distance.
 _ROUNDS, _DRAWS_PER_DIM = 24, 8
+_STEEP, _NARROWER = 3, 3  # A fall within one standard deviation, and what it divides that by.
 _GOOD_ENOUGH = 1.0  # A Kullback-Leibler divergence from the next round's normal.
-_MOST_STRETCH = 1e3  # Of a standard deviation, that one round may ask for.
+_SETBACK = 3  # A round that loses this much log mass is undone, and is the last.
+_MOST_STRETCH, _STEEPEST = 1e3, 1e5  # Bounds on a round's stretches and on its whitened gradients.
+_JITTER = 1e-13  # On the correlations' diagonal.
 _WALL = 16  # The curvature that a draw with no finite gradient stands for, in the normal's units.
 
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -26,6 +29,10 @@ class Peaks(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Peaks":
         return Peaks(*(field[rows] for field in self))
+
+    def put(self, rows: np.ndarray, other: "Peaks") -> None:
+        for field, values in zip(self, other, strict=True):
+            field[rows] = values
 
     @property
     def log_mass(self) -> np.ndarray:
@@ -44,6 +51,19 @@ class Peaks(NamedTuple):
         return ~((np.maximum(near, near.T) < _SAME_PEAK) & (rank[None] < rank[:, None])).any(1)
 
 
+def _narrowed(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
+    """Covariances along whose axes the density does not plunge, so draws stay in their mode."""
+    axes, sides = np.linalg.cholesky(peaks.covariance).mT, np.array([1, -1])[:, None, None]
+    peak, axis = np.indices(axes.shape[:2]).reshape(2, -1)
+    for _ in range(_ROUNDS):
+        logdensity = evaluate(peaks.x[peak] + sides * axes[peak, axis])[0]
+        if (gentle := (logdensity > peaks.logdensity[peak] - _STEEP).any(0)).all():
+            break
+        peak, axis = peak[~gentle], axis[~gentle]
+        axes[peak, axis] /= _NARROWER
+    return axes.mT @ axes
+
+
 def _correction(z: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """For standard normal draws, and a density's gradients at them.
 
@@ -51,6 +71,7 @@ def _correction(z: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarr
     of the whole way. A full step would overshoot for ever where the peak's top is flat.
     """
     scores = np.where(np.isfinite(scores).all(1, keepdims=True), scores, -_WALL * z)
+    scores = np.clip(scores, -_STEEPEST, _STEEPEST)
     variances, axes = np.linalg.eigh(fisher_covariance(z, scores - scores.mean(0)))
     stretch = np.sqrt(np.clip(variances, _MOST_STRETCH**-2, _MOST_STRETCH**2))
     shift = stretch * (scores.mean(0) @ axes)
@@ -65,23 +86,26 @@ def refine(evaluate: Evaluate, peaks: Peaks, rng: np.random.Generator) -> Peaks:
     The curvature at a peak says little of a cusp, a flat top or heavy tails, and in many dimensions
     the mass lies far from the peak. `logdensity` becomes the top of the fitted normal.
     """
-    half = rng.normal(size=(_DRAWS_PER_DIM * peaks.x.shape[1] // 2, peaks.x.shape[1]))
+    dim = peaks.x.shape[1]
+    half = rng.normal(size=(_DRAWS_PER_DIM * dim // 2, dim))
     z = np.vstack([half, -half])
-    peaks = peaks._replace(gradient=np.zeros_like(peaks.x)).take(np.arange(len(peaks.x)))
-    poor = np.ones(len(peaks.x), bool)
+    top = np.full(len(peaks.x), -np.inf)
+    trial = Peaks(peaks.x.copy(), top, np.zeros_like(peaks.x), _narrowed(evaluate, peaks))
+    kept, poor = trial.take(np.arange(len(top))), np.ones(len(top), bool)
     for _ in range(_ROUNDS):
         if not len(rows := np.flatnonzero(poor)):
             break
-        roots = np.linalg.cholesky(peaks.covariance[rows])
-        logdensity, scores = evaluate(peaks.x[rows, None] + z @ roots.mT)
+        roots = np.linalg.cholesky(trial.covariance[rows])
+        logdensity, scores = evaluate(trial.x[rows, None] + z @ roots.mT)
         tops = np.where(np.isfinite(logdensity), logdensity, -np.inf) + np.sum(z**2, 1) / 2
-        peaks.logdensity[rows] = np.median(tops, 1)
+        trial.logdensity[rows] = np.median(tops, 1)
+        poor &= trial.log_mass > kept.log_mass - _SETBACK
+        kept.put(poor, trial.take(poor))
         for k, root, white in zip(rows, roots, scores @ roots, strict=True):
             shift, stretch, divergence = _correction(z, white)
-            poor[k] = divergence > _GOOD_ENOUGH
-            if poor[k]:
-                peaks.x[k] += root @ shift
-                peaks.covariance[k] = root @ stretch @ (root @ stretch).T
-        distinct = peaks.unshadowed
-        peaks, poor = peaks.take(distinct), poor[distinct]
-    return peaks
+            poor[k] &= divergence > _GOOD_ENOUGH
+            trial.x[k] += root @ shift
+            trial.covariance[k] = root @ stretch @ (root @ stretch).T * (1 + _JITTER * np.eye(dim))
+        distinct = kept.unshadowed
+        kept, trial, poor = kept.take(distinct), trial.take(distinct), poor[distinct]
+    return kept

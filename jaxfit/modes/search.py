@@ -1,5 +1,7 @@
 """Finds a posterior's modes, by climbing from a model's guesses."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -58,6 +60,31 @@ def _modes(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
     return np.unique(mode, return_inverse=True)[1]
 
 
+class Found(NamedTuple):
+    """The heaviest peak of each mode, in order of mass, and then the modes' other peaks."""
+
+    peaks: Peaks
+    mode: np.ndarray
+
+    @property
+    def places(self) -> np.ndarray:
+        """Of the modes."""
+        return self.peaks.x[: self.mode.max() + 1]
+
+    @property
+    def mass(self) -> np.ndarray:
+        """Each mode's share, roughly."""
+        log_mass = self.peaks.log_mass[: len(self.places)]
+        return np.exp(log_mass - np.logaddexp.reduce(log_mass))
+
+    def mixture(self, most: int = COMPONENTS) -> Mixture:
+        """A component for each of the first `most` peaks."""
+        rows = np.arange(min(most, COMPONENTS, len(self.mode)))
+        peaks = self.peaks.take(rows)
+        weight = np.exp((peaks.log_mass - peaks.log_mass[0]) / 2)  # Flattened, since it is rough.
+        return Mixture.build(weight, peaks.x, peaks.covariance, self.mode[rows])
+
+
 class Search:
     """The search for a target's modes. Creating it starts its compilation."""
 
@@ -87,8 +114,8 @@ class Search:
         count = int(np.clip(_CLIMBERS * _CHEAP / self.target.cost, _FEWEST_CLIMBERS, _CLIMBERS))
         return x[rows[_promising(z[rows], self._evaluate(x[rows])[0], count)]], span
 
-    def __call__(self, rng: np.random.Generator, starts: np.ndarray, most: int) -> Mixture | None:
-        """A component for each of the `most` heaviest peaks, or None if no climb found one."""
+    def __call__(self, rng: np.random.Generator, starts: np.ndarray) -> Found | None:
+        """Climbs from the guesses and from `starts`. None if no climb found a peak."""
         evaluate, dim = self._evaluate, self.target.dim
         guesses, span = self._guesses(rng) if self.guess else (np.empty((0, dim)), np.zeros(dim))
         peaks = climb(evaluate, np.vstack([guesses, starts]), span)
@@ -96,11 +123,8 @@ class Search:
         if not np.isfinite(mass := peaks.log_mass).any():
             return None
         real = np.sum(mass > mass.max() - max(_NEGLIGIBLE, _NEGLIGIBLE_PER_DIM * dim))
-        heavy = np.argsort(-mass)[: min(most, COMPONENTS, real)]
-        peaks = peaks.take(heavy)
-        return Mixture.build(
-            np.exp((mass[heavy] - mass.max()) / 2),  # Flattened, since it is only an estimate.
-            peaks.x,
-            peaks.covariance,
-            _modes(evaluate, peaks),
-        )
+        peaks = peaks.take(np.argsort(-mass)[:real])
+        mode = _modes(evaluate, peaks)
+        firsts = np.unique(mode, return_index=True)[1]
+        order = np.append(firsts, np.setdiff1d(np.arange(real), firsts))
+        return Found(peaks.take(order), mode[order])

@@ -15,7 +15,7 @@ from jax import Array
 from jaxfit._engine.rows import Rows
 from jaxfit.core.target import Target
 from jaxfit.modes import mixture as mixtures
-from jaxfit.modes.mixture import COMPONENTS, Mixture
+from jaxfit.modes.mixture import Mixture
 from jaxfit.modes.search import Search
 from jaxfit.posterior import Posterior
 from jaxfit.references.marginal import Estimate, Marginal, judge, require_accuracy
@@ -116,9 +116,10 @@ def integrate(post: Posterior) -> dict[str, Marginal]:
         return Sobol(post.dim + 2, seed=rng)
 
     with np.errstate(all="ignore"):
-        mixture = Search(target, gradient)(rng, rng.uniform(-1, 1, (4, post.dim)), COMPONENTS)
-        if mixture is None:
+        found = Search(target, gradient)(rng, rng.uniform(-1, 1, (4, post.dim)))
+        if found is None:
             raise ValueError("The log-density is not finite anywhere that was tried.")
+        mixture = found.mixture()
         for _ in range(_PILOTS):
             x, logdensity, log_weight, values = weigh(_widened(mixture), sobol())
             chance = np.exp(log_weight - log_weight.max())

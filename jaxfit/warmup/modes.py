@@ -54,15 +54,18 @@ class FindModes(Stage):
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:
         search, points = Search(chains.target, chains.evaluator), chains.state.position
-        peaks = search(
-            chains.rng("search"), points[: self.climbing_chains], chains.options.max_modes
-        )
-        if peaks is None:
+        found = search(chains.rng("search"), points[: self.climbing_chains])
+        if found is None:
             return chains
+        peaks = found.mixture(chains.options.max_modes)
         chains = chains if self.keep_points else disperse(chains, peaks)
-        params = search.params(peaks.mean[np.unique(peaks.mode, return_index=True)[1]])
-        place = [params[name].reshape(len(params[name]), -1) for name in chains.posterior.supports]
-        census = Census.unweighed(chains.target.dim, np.hstack(place))
+        census = Census.blank(chains.target.dim)
+        if len(found.places) > 1:
+            params, count = search.params(found.places), len(found.places)
+            place = np.hstack(
+                [params[name].reshape(count, -1) for name in chains.posterior.supports]
+            )
+            census = census.listing(place, left_out=found.mass[peaks.size :])
         return _with_mixture(chains, peaks, peaks.scale, census)
 
 
@@ -109,11 +112,11 @@ class FitMixture(Stage):
             chains = _with_mixture(chains, mixture, covariances, census)
             chains = chains.with_step_size(chains.step_size)
         census = census.weighed(mixture, chains.evaluate, chains.rng("census"))
+        chains = _with_mixture(chains, mixture, covariances, census)
         # What cannot use a metric for each component gets that of the heaviest mode.
         kept = in_heaviest_mode(subsample(window.stats["mode"], self.gradients)).ravel()
         return chains.replace(
-            metric=metrics.from_scores(chains.metric, x[None, kept], scores[None, kept]),
-            jumps=chains.jumps._replace(census=census),
+            metric=metrics.from_scores(chains.metric, x[None, kept], scores[None, kept])
         )
 
 
