@@ -19,7 +19,7 @@ from jaxfit.kernels.inspection import inspect
 from jaxfit.kernels.metric import Metric
 from jaxfit.kernels.step_size import DualAveraging, starting_at
 from jaxfit.modes.jumps import ModeJumps
-from jaxfit.modes.mixture import Mixture
+from jaxfit.modes.mixture import FEW_DIMENSIONS, Cover, Mixture
 from tests.helpers import RESEED
 
 CHAINS, TRANSITIONS = 20_000, 4
@@ -143,12 +143,40 @@ class Unadjusted(HMC):
 @pytest.mark.parametrize("removed", ["the kernel's", "the jump's", "the metric's"])
 def test_the_check_fails_without_any_one_metropolis_correction(removed, monkeypatch):
     if removed == "the jump's":  # It then accepts as if the proposal were symmetric.
-        monkeypatch.setattr(Mixture, "densities", lambda self, x: self.weight)
+        monkeypatch.setattr(Mixture, "density", lambda self, x: Cover(self.weight, 0.0))
     if removed == "the metric's":
         monkeypatch.setattr(ModeJumps, "_keeps", lambda *_: True)
     kernel, jumps = (Unadjusted(), None) if removed == "the kernel's" else (HMC(), True)
     _, end = transitions(kernel, jumps, run=compile_afresh())
     assert p_value(np.nan_to_num(end.draws).clip(-1e9, 1e9)) < CHANCE**2
+
+
+def test_jumps_that_carry_a_point_across_leave_exact_draws_exact():
+    dim, rng = FEW_DIMENSIONS + 2, np.random.default_rng(RESEED)
+    weight, centre, width = np.array([[0.2, 0.8], [-4, 4], [0.1, 0.5]])
+
+    def logdensity(x):
+        z = (x[None] - centre[:, None]) / width[:, None]
+        return jax.nn.logsumexp(jnp.sum(3 * z - jnp.exp(z), 1) + np.log(weight / width**dim))
+
+    mean = np.outer(centre + width * [0.8, 1.1], np.ones(dim))
+    scale = np.multiply.outer(width**2 * [0.5, 0.3], np.eye(dim) + 0.1)
+    jumps = ModeJumps.build(Mixture.build(np.ones(2), mean, scale, [0, 1]), [Metric.identity(dim)])
+    jumps, density = jax.tree.map(jnp.asarray, jumps), Density(jax.value_and_grad(logdensity))
+
+    def jump(x, key):
+        state = State(x, *density.value_and_grad(x), 0, ())
+        return jumps._jump(key, state, density)[0].position, None
+
+    before = (rng.uniform(size=(CHAINS, 1)) < weight[1]).astype(int)
+    x = centre[before] + width[before] * stats.loggamma(3).rvs((CHAINS, dim), rng)
+    keys = jax.random.split(jax.random.key(RESEED), (CHAINS, 3 * TRANSITIONS))
+    x = np.asarray(jax.jit(jax.vmap(functools.partial(jax.lax.scan, jump)))(x, keys)[0])
+    after = (x[:, :1] > 0).astype(int)
+    assert np.mean(after != before) > 0.1
+    assert stats.binomtest(after.sum(), CHAINS, weight[1]).pvalue > CHANCE
+    total = np.exp((x - centre[after]) / width[after]).sum(1)
+    assert stats.kstest(total, stats.gamma(3 * dim).cdf).pvalue > CHANCE
 
 
 def flow(integrator, density, step_size, direction):

@@ -63,6 +63,11 @@ def banana(z: Array) -> Array:
     return normal(z.at[1].add(0.3 * (1 - z[0] ** 2)))
 
 
+def funnel(z: Array) -> Array:
+    """Its peak is far down its neck."""
+    return normal(z[0]) + stats.norm.logpdf(z[1:], 0, jnp.exp(0.4 * z[0])).sum()
+
+
 class Mode(NamedTuple):
     weight: float
     centre: float
@@ -124,6 +129,7 @@ GUESSED: dict[str, Callable[[], Case]] = {
     "radial_40": _case(pair, 40, radial, normal),
     "correlated_64": _case(pair, 64, correlated, normal),
     "banana_12": _case(pair, 12, banana, normal),
+    "funnel_30": _case(pair, 30, funnel, normal),
     "cusp_4": _case(pair, 4, cusp, normal),
     "cusp_24": _case(pair, 24, cusp, cusp),
     "flat_top_6": _case(pair, 6, normal, flat_top),

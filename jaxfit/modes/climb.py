@@ -12,6 +12,7 @@ _FURTHEST = 100  # The most that a reach may be, in lengths over which the densi
 _LEAST_DIFFERENCE, _MOST_DIFFERENCE = 16, 0.1  # In units of rounding, and in standard deviations.
 _OPTIMISM = 20  # A climb ends if this many times the gain of its next step leaves it hopeless:
 _HOPELESS, _HOPELESS_PER_DIM = 50, 2  # this far behind, in log-density and in log mass alike.
+_NECK = 3  # A climb that loses this much log mass has gone into a neck.
 _LEAST_GAIN, _LEAST_DAMPING = 0.01, 1e-3  # Below either, a climb has arrived.
 
 
@@ -56,26 +57,35 @@ def _hopeful(peaks: Peaks, gain: np.ndarray) -> np.ndarray:
 def climb(evaluate: Evaluate, x: np.ndarray, span: np.ndarray) -> Peaks:
     """With shorter steps for climbers that fall, and longer ones for those that have come far.
 
+    A funnel is highest in its neck, where it has no mass. So a climb that loses mass also returns
+    the heaviest point on its way.
+
     Args:
         span: About how far apart the points are in each coordinate, which may be 0.
     """
     width = np.broadcast_to(_FIRST_WIDTH * np.where(span > 0, span, 1), x.shape)
     (peaks, reach), damping = _expand(evaluate, x.copy(), width, span), np.ones(len(x))
+    who = np.arange(len(x))
+    heaviest, last = peaks.take(who), peaks.log_mass
     for _ in range(_STEPS):
         step = np.einsum("kij,kj->ki", peaks.covariance, peaks.gradient)
         gain = np.einsum("ki,ki->k", step, peaks.gradient) / 2
         alive = peaks.unshadowed & _hopeful(peaks, gain)
         peaks = peaks.take(alive)
-        x, step, gain, reach, damping = (each[alive] for each in (x, step, gain, reach, damping))
+        who, step, gain, reach, damping = (v[alive] for v in (who, step, gain, reach, damping))
         moving = np.flatnonzero((gain > _LEAST_GAIN) & (damping > _LEAST_DAMPING))
         if not len(moving):
             break
         step *= (damping / np.maximum(1, np.abs(step / reach).max(1)))[:, None]
         old, to = peaks.take(moving), (peaks.x + step)[moving]
         width = np.sqrt(np.einsum("kii->ki", old.covariance))
-        new, further = _expand(evaluate, to, width, np.maximum(span, np.abs(to - x[moving])))
+        new, further = _expand(evaluate, to, width, np.maximum(span, np.abs(to - x[who[moving]])))
         higher = new.logdensity > old.logdensity
         peaks.put(moving[higher], new.take(higher))
         reach[moving[higher]] = further[higher]
         damping[moving] = np.minimum(1, damping[moving] * np.where(higher, 2, 0.25))
-    return peaks
+        last[who] = peaks.log_mass
+        heavier = last[who] > heaviest.take(who).log_mass
+        heaviest.put(who[heavier], peaks.take(heavier))
+    passed = heaviest.take(heaviest.log_mass > last + _NECK)
+    return Peaks(*map(np.concatenate, zip(peaks, passed, strict=True)))

@@ -13,7 +13,7 @@ from jaxfit._engine.linalg import fisher_covariance
 COMPONENTS = 12
 FEW_DIMENSIONS = 8  # Up to here, a warm-up's draws are enough to fit several components to a mode.
 _LEAST_WEIGHT = 0.004  # How often even the lightest component is proposed.
-_PSEUDO_DRAWS = 12  # How much a fit trusts the components that it starts from.
+_PSEUDO_DRAWS, _PSEUDO_DRAWS_PER_DIM = 12, 2  # How much a fit trusts the components it starts from.
 _EM_STEPS = 4
 _NEW_COMPONENTS, _NEW_WEIGHT = 4, 0.08  # What `grow` adds.
 _WIDER = 5  # The factor on the scale matrix of a component that covers the tails.
@@ -29,7 +29,11 @@ def _power(dim: int) -> int:
     return (freedom(dim) + dim) // 2
 
 
-class Density(NamedTuple):
+def _pseudo_draws(dim: int) -> int:
+    return max(_PSEUDO_DRAWS, _PSEUDO_DRAWS_PER_DIM * dim)
+
+
+class Cover(NamedTuple):
     """A mixture's density, up to one constant, in a form that does not underflow.
 
     Each component's is a whole power of a number of moderate size. Dividing those by their largest
@@ -98,8 +102,8 @@ class Mixture(NamedTuple):
     def colour(self, component: Array, z: Array) -> Array:
         return self.mean[component] + jnp.sum(self.root[component] * z[None], -1)
 
-    def density(self, x: Array) -> Density:
-        return Density.of(self.height, jnp.sum(self.whiten(x) ** 2, -1), len(x))
+    def density(self, x: Array) -> Cover:
+        return Cover.of(self.height, jnp.sum(self.whiten(x) ** 2, -1), len(x))
 
     def noise(self, key: Array) -> Array:
         """A draw of any component, in its own units."""
@@ -108,15 +112,15 @@ class Mixture(NamedTuple):
         return z * jax.lax.rsqrt(jnp.mean(spread**2))
 
 
-def _evaluate(mixture: Mixture, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Density]:
+def _evaluate(mixture: Mixture, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, Cover]:
     """Draws whitened by each component, their squared lengths, and their density."""
     used = mixture.weight > 0
     white = (x - mixture.mean[used, None]) @ mixture.inverse_root[used].mT
     distance = np.einsum("knd,knd->kn", white, white)
-    return white, distance, Density.of(mixture.height[used, None], distance, x.shape[1])
+    return white, distance, Cover.of(mixture.height[used, None], distance, x.shape[1])
 
 
-def density(mixture: Mixture, x: np.ndarray) -> Density:
+def density(mixture: Mixture, x: np.ndarray) -> Cover:
     """At each row of `x`."""
     return _evaluate(mixture, x)[2]
 
@@ -140,15 +144,15 @@ def grow(
 def fit(mixture: Mixture, x: np.ndarray) -> Mixture:
     """Fits the components to draws by EM. One that has few draws stays much as it is."""
     used, dim = mixture.size, x.shape[1]
-    nu, prior = freedom(dim), _PSEUDO_DRAWS * np.eye(dim)
+    nu, trust = freedom(dim), _pseudo_draws(dim)
     for _ in range(_EM_STEPS):
         white, distance, (share, _) = _evaluate(mixture, x)
         count, root = share.sum(1), mixture.root[:used]
         pull = share * (nu + dim) / (nu + distance)
-        shift = pull[:, None] @ white / (pull.sum(1) + _PSEUDO_DRAWS)[:, None, None]
+        shift = pull[:, None] @ white / (pull.sum(1) + trust)[:, None, None]
         white -= shift
-        scatter = (pull[..., None] * white).mT @ white + prior
-        scale = root @ scatter @ root.mT / (count + _PSEUDO_DRAWS)[:, None, None]
+        scatter = (pull[..., None] * white).mT @ white + trust * np.eye(dim)
+        scale = root @ scatter @ root.mT / (count + trust)[:, None, None]
         mean = mixture.mean[:used] + (shift @ root.mT)[:, 0]
         mixture = Mixture.build(count, mean, scale, mixture.mode[:used])
     return mixture
@@ -157,7 +161,7 @@ def fit(mixture: Mixture, x: np.ndarray) -> Mixture:
 def local_covariances(mixture: Mixture, x: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
     """For each component, the covariance that best fits its share of draws and their gradients."""
     white, _, (share, _) = _evaluate(mixture, x)
-    prior, covariances = _PSEUDO_DRAWS**0.5 * np.eye(x.shape[1]), []
+    prior, covariances = _pseudo_draws(x.shape[1]) ** 0.5 * np.eye(x.shape[1]), []
     for root, z, weights in zip(mixture.root, white, np.sqrt(share), strict=False):
         rows = (np.vstack([weights[:, None] * v, prior]) for v in (z, scores @ root))
         covariances.append(root @ fisher_covariance(*rows) @ root.T)
@@ -168,13 +172,13 @@ def match_scores(mixture: Mixture, x: np.ndarray, scores: np.ndarray, weight: An
     """Fits the components to draws and their gradients, which is exact for normal modes.
 
     From draws alone, the errors of a covariance in many dimensions would get every jump rejected.
+    `weight` is added to each one's share of the draws, so a neglected mode is still proposed.
     """
     used, share = mixture.size, density(mixture, x).share
-    count = share.sum(1, keepdims=True) + _PSEUDO_DRAWS
+    count, mean = share.sum(1, keepdims=True), mixture.mean[:used]
     scale = np.array(local_covariances(mixture, x, scores))
-    shift = share @ x - share.sum(1, keepdims=True) * mixture.mean[:used]
-    shift += np.einsum("kij,kj->ki", scale, share @ scores)
-    mean = mixture.mean[:used] + shift / count
+    shift = share @ x - count * mean + np.einsum("kij,kj->ki", scale, share @ scores)
+    mean = mean + shift / (count + _pseudo_draws(x.shape[1]))
     return Mixture.build(share.mean(1) + weight, mean, scale, mixture.mode[:used])
 
 

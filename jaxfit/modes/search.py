@@ -23,43 +23,6 @@ _UNLIKE = 4.0  # ...or their widths alone put this Bhattacharyya distance betwee
 _FEWEST_CLIMBERS, _CHEAP = 6, 500  # Beyond that cost of a target, there are fewer climbers.
 
 
-def _guess(target: Target, row: Array) -> tuple[Array, Values]:
-    """The guess that `row` seeds. A coordinate that falls outside its support becomes 0.
-
-    Also returns the parameters at `row`, which would otherwise take a program of their own.
-    """
-    assert target.model.guess is not None
-    key = keys.threefry_key(jnp.resize(row, (2,)).astype(jnp.uint32))
-    guess, at_row = target.model.guess(key, target.data), target.params(row)
-    params = {name: jnp.asarray(guess[name], float) for name in at_row}
-    return jnp.nan_to_num(target.unconstrain(params), posinf=0, neginf=0), at_row
-
-
-def _promising(x: np.ndarray, logdensity: np.ndarray, count: int) -> np.ndarray:
-    """The rows that lie furthest from any better one, with a preference for good ones."""
-    order = np.argsort(-np.nan_to_num(logdensity, nan=-np.inf), kind="stable")
-    x = x[order]
-    lengths = np.einsum("nd,nd->n", x, x)
-    gaps = np.sqrt(np.abs(lengths[:, None] + lengths - 2 * x @ x.T))
-    isolation = np.where(np.tri(len(x), k=-1, dtype=bool), gaps, np.inf).min(1)
-    rows = np.flatnonzero(isolation > _SAME_GUESS)
-    return order[rows[np.argsort(-isolation[rows] / np.sqrt(np.arange(len(rows)) + 1))[:count]]]
-
-
-def _modes(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
-    """Numbers the peaks. Each shares the number of the first one that nothing parts it from."""
-    first, second = np.triu_indices(len(peaks.x), 1)
-    along = np.linspace(0, 1, 7)[:, None, None]
-    path = evaluate(along * peaks.x[first] + (1 - along) * peaks.x[second])[0]
-    a, b = peaks.covariance[first], peaks.covariance[second]
-    unlike = np.array([1 / 2, -1 / 4, -1 / 4]) @ np.linalg.slogdet([(a + b) / 2, a, b])[1]
-    joined = (path.min(0) > np.minimum(path[0], path[-1]) - _BARRIER) & (unlike < _UNLIKE)
-    mode = np.arange(len(peaks.x))
-    for i, j in zip(first[joined], second[joined], strict=True):
-        mode[j] = min(mode[j], mode[i])
-    return np.unique(mode, return_inverse=True)[1]
-
-
 class Found(NamedTuple):
     """The heaviest peak of each mode, in order of mass, and then the modes' other peaks."""
 
@@ -83,6 +46,55 @@ class Found(NamedTuple):
         peaks = self.peaks.take(rows)
         weight = np.exp((peaks.log_mass - peaks.log_mass[0]) / 2)  # Flattened, since it is rough.
         return Mixture.build(weight, peaks.x, peaks.covariance, self.mode[rows])
+
+
+def _guess(target: Target, row: Array) -> tuple[Array, Values]:
+    """The guess that `row` seeds. A coordinate that falls outside its support becomes 0.
+
+    Also returns the parameters at `row`, which would otherwise take a program of their own.
+    """
+    assert target.model.guess is not None
+    key = keys.threefry_key(jnp.resize(row, (2,)).astype(jnp.uint32))
+    guess, at_row = target.model.guess(key, target.data), target.params(row)
+    params = {name: jnp.asarray(guess[name], float) for name in at_row}
+    return jnp.nan_to_num(target.unconstrain(params), posinf=0, neginf=0), at_row
+
+
+def _promising(x: np.ndarray, logdensity: np.ndarray, count: int) -> np.ndarray:
+    """The rows that lie furthest from any better one, with a preference for good ones."""
+    order = np.argsort(-np.nan_to_num(logdensity, nan=-np.inf), kind="stable")
+    x = x[order]
+    lengths = np.einsum("nd,nd->n", x, x)
+    gaps = np.sqrt(np.abs(lengths[:, None] + lengths - 2 * x @ x.T))
+    isolation = np.where(np.tri(len(x), k=-1, dtype=bool), gaps, np.inf).min(1)
+    rows = np.flatnonzero(isolation > _SAME_GUESS)
+    return order[rows[np.argsort(-isolation[rows] / np.sqrt(np.arange(len(rows)) + 1))[:count]]]
+
+
+def _dips(evaluate: Evaluate, x: np.ndarray) -> np.ndarray:
+    """For each point and each earlier one, how far the log-density between falls below both."""
+    later, earlier = np.tril_indices(len(x), -1)
+    along = np.linspace(0, 1, 7)[:, None, None]
+    path = evaluate(along * x[earlier] + (1 - along) * x[later])[0]
+    dips = np.full((len(x), len(x)), np.inf)
+    dips[later, earlier] = np.minimum(path[0], path[-1]) - path[1:-1].min(0)
+    return dips
+
+
+def _grouped(evaluate: Evaluate, peaks: Peaks) -> Found:
+    """Gives each peak the mode of a heavier one that nothing parts it from. They come by mass.
+
+    One with no dip at all on its way to a heavier one is only another part of the same hill.
+    """
+    dips = _dips(evaluate, peaks.x)
+    own = ~(dips <= 0).any(1)
+    peaks, mode = peaks.take(own), np.arange(own.sum())
+    for later, earlier in np.argwhere(dips[own][:, own] < _BARRIER):
+        a, b = peaks.covariance[[later, earlier]]
+        if np.linalg.slogdet([(a + b) / 2, a, b])[1] @ [1 / 2, -1 / 4, -1 / 4] < _UNLIKE:
+            mode[later] = min(mode[later], mode[earlier])
+    order = np.argsort(mode != np.arange(len(mode)), kind="stable")
+    return Found(peaks.take(order), np.unique(mode, return_inverse=True)[1][order])
 
 
 class Search:
@@ -123,8 +135,4 @@ class Search:
         if not np.isfinite(mass := peaks.log_mass).any():
             return None
         real = np.sum(mass > mass.max() - max(_NEGLIGIBLE, _NEGLIGIBLE_PER_DIM * dim))
-        peaks = peaks.take(np.argsort(-mass)[:real])
-        mode = _modes(evaluate, peaks)
-        firsts = np.unique(mode, return_index=True)[1]
-        order = np.append(firsts, np.setdiff1d(np.arange(real), firsts))
-        return Found(peaks.take(order), mode[order])
+        return _grouped(evaluate, peaks.take(np.argsort(-mass)[:real]))
