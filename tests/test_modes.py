@@ -51,7 +51,8 @@ def test_the_search_drops_a_light_mode_however_high():
 
 def test_a_funnel_is_one_mode_and_is_found_outside_its_neck():
     found = search(mixture(30, [Mode(1, 0, 1, guessed.funnel)])[0])
-    assert abs(found.places[0, 0]) < 3  # The peak is at -11.6.
+    log_mass = found.peaks.log_mass[0] + 15 * np.log(2 * np.pi)
+    assert -5 < log_mass < 1  # It is 0. At the peak it looks like -67, and -10 would be dropped.
     assert len(found.mode) == 1
 
 

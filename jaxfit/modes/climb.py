@@ -72,7 +72,8 @@ def climb(evaluate: Evaluate, x: np.ndarray, span: np.ndarray) -> Peaks:
         gain = np.einsum("ki,ki->k", step, peaks.gradient) / 2
         alive = peaks.unshadowed & _hopeful(peaks, gain)
         peaks = peaks.take(alive)
-        who, step, gain, reach, damping = (v[alive] for v in (who, step, gain, reach, damping))
+        who, damping = who[alive], damping[alive]
+        step, gain, reach = step[alive], gain[alive], reach[alive]
         moving = np.flatnonzero((gain > _LEAST_GAIN) & (damping > _LEAST_DAMPING))
         if not len(moving):
             break

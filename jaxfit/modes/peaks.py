@@ -11,6 +11,7 @@ _SAME_PEAK = 4  # A squared Mahalanobis distance.
 _ROUNDS, _DRAWS_PER_DIM = 24, 8
 _STEEP, _NARROWER = 3, 3  # A fall within one standard deviation, and what it divides that by.
 _GOOD_ENOUGH = 1.0  # A Kullback-Leibler divergence from the next round's normal.
+_STILL_RISING = 0.1  # A round that gains this much log mass is never the last.
 _SETBACK = 3  # A round that loses this much log mass is undone, and is the last.
 _MOST_STRETCH, _STEEPEST = 1e3, 1e5  # Bounds on a round's stretches and on its whitened gradients.
 _JITTER = 1e-13  # On the correlations' diagonal.
@@ -65,14 +66,15 @@ def _narrowed(evaluate: Evaluate, peaks: Peaks) -> np.ndarray:
 
 
 def _correction(z: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """For standard normal draws, and a density's gradients at them.
+    """For standard normal draws and then their mirror images, and a density's gradients there.
 
     Returns the mean and the root of a normal half-way to the one that they fit, and the divergence
     of the whole way. A full step would overshoot for ever where the peak's top is flat.
     """
     scores = np.where(np.isfinite(scores).all(1, keepdims=True), scores, -_WALL * z)
     scores = np.clip(scores, -_STEEPEST, _STEEPEST)
-    variances, axes = np.linalg.eigh(fisher_covariance(z, scores - scores.mean(0)))
+    odd = np.subtract(*np.split(scores, 2)) / 2  # The even part would narrow it, towards any neck.
+    variances, axes = np.linalg.eigh(fisher_covariance(z[: len(odd)], odd))
     stretch = np.sqrt(np.clip(variances, _MOST_STRETCH**-2, _MOST_STRETCH**2))
     shift = stretch * (scores.mean(0) @ axes)
     divergence = np.sum(np.log(stretch) ** 2 + shift**2 / 2)
@@ -99,11 +101,12 @@ def refine(evaluate: Evaluate, peaks: Peaks, rng: np.random.Generator) -> Peaks:
         logdensity, scores = evaluate(trial.x[rows, None] + z @ roots.mT)
         tops = np.where(np.isfinite(logdensity), logdensity, -np.inf) + np.sum(z**2, 1) / 2
         trial.logdensity[rows] = np.median(tops, 1)
-        poor &= trial.log_mass > kept.log_mass - _SETBACK
+        gain = trial.log_mass - kept.log_mass
+        poor &= gain > -_SETBACK
         kept.put(poor, trial.take(poor))
         for k, root, white in zip(rows, roots, scores @ roots, strict=True):
             shift, stretch, divergence = _correction(z, white)
-            poor[k] &= divergence > _GOOD_ENOUGH
+            poor[k] &= divergence > _GOOD_ENOUGH or _STILL_RISING < gain[k] < np.inf
             trial.x[k] += root @ shift
             trial.covariance[k] = root @ stretch @ (root @ stretch).T * (1 + _JITTER * np.eye(dim))
         distinct = kept.unshadowed
