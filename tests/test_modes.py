@@ -49,6 +49,11 @@ def test_the_search_drops_a_light_mode_however_high():
     assert event({"x": search(post).places}).tolist() == [True]
 
 
+def test_evenly_spaced_modes_do_not_hide_the_dips_between_them():
+    post, *_ = mixture(2, [Mode(1, 6 * k, 0.1) for k in range(12)])
+    assert len(search(post).places) == 12
+
+
 def test_a_funnel_is_one_mode_and_is_found_outside_its_neck():
     found = search(mixture(30, [Mode(1, 0, 1, guessed.funnel)])[0])
     log_mass = found.peaks.log_mass[0] + 15 * np.log(2 * np.pi)

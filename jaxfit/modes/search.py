@@ -74,7 +74,8 @@ def _promising(x: np.ndarray, logdensity: np.ndarray, count: int) -> np.ndarray:
 def _dips(evaluate: Evaluate, x: np.ndarray) -> np.ndarray:
     """For each point and each earlier one, how far the log-density between falls below both."""
     later, earlier = np.tril_indices(len(x), -1)
-    along = np.linspace(0, 1, 7)[:, None, None]
+    # Even steps could all land on other modes, and would miss a dip beside a narrow peak.
+    along = np.sin(np.linspace(0, np.pi / 2, 8))[:, None, None] ** 2
     path = evaluate(along * x[earlier] + (1 - along) * x[later])[0]
     dips = np.full((len(x), len(x)), np.inf)
     dips[later, earlier] = np.minimum(path[0], path[-1]) - path[1:-1].min(0)
