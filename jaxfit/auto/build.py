@@ -15,7 +15,7 @@ from jaxfit.auto.layer import Layer
 from jaxfit.auto.rescale import Rescale
 from jaxfit.auto.warp import Warp
 from jaxfit.core.bijectors import Bijector, Compose, Constrain, NonCentered
-from jaxfit.core.supports import Real
+from jaxfit.core.supports import Real, Support
 from jaxfit.core.target import Target
 
 # Limits on the dense parts of the map, which keep its cost linear in the dimension.
@@ -84,6 +84,12 @@ def _within_budget(names: Iterable[str], sizes: dict[str, int], budget: int) -> 
     return tuple(name for name, total in zip(ranked, totals, strict=True) if total <= budget)
 
 
+def _is_location(support: Support) -> bool:
+    """Whether it suits a mean or a coefficient, even between bounds: no scale or correlation."""
+    low, high = map(np.asarray, support.bounds)
+    return bool(np.all((low < 0) & (high - low > 2)))
+
+
 def _taken(layers: Iterable[Layer], sizes: dict[str, int]) -> list[str]:
     """The parameters that a user's layers move."""
     taken: list[str] = []
@@ -106,7 +112,7 @@ def automatic(target: Target, auto: Auto) -> Target:
     sizes = {name: support.size for name, support in constrain.supports.items()}
     top = [name for name in sizes if all(name != group.name for group in groups)]
     spreads = {name for group in groups for name in group.scales}
-    spreads |= {n for n in top if not isinstance(constrain.supports[n], Real)}
+    spreads |= {name for name in top if not _is_location(constrain.supports[name])}
     taken = _taken(auto.layers, sizes)
     scales = tuple(name for name in top if name in spreads and name not in taken)
     scalars = _within_budget((n for n in scales if sizes[n] == 1), sizes, _MAX_SCALES)
@@ -116,8 +122,9 @@ def automatic(target: Target, auto: Auto) -> Target:
     layers: list[Layer] = []
     if scalars and (names := _within_budget(free, sizes, _MAX_ELEMENTS)):
         layers.append(Rescale.initial(names, scalars, sizes))
-    if scales:
-        layers.append(Warp.initial(scales, sizes))
+    bounded = [name for name in free if not isinstance(constrain.supports[name], Real)]
+    if skewed := tuple(name for name in top if name in scales or name in bounded):
+        layers.append(Warp.initial(skewed, sizes))
 
     # A user's layer takes the place of the last group that it moves, or goes before all groups.
     places = {group.name: i for i, group in enumerate(groups)}

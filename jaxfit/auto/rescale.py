@@ -15,7 +15,8 @@ from jaxfit.core.bijectors import Values
 _REACH = 4  # In standard deviations. Beyond it, where there were no draws, the features level off.
 _MEAN_HYPERBOLA = 1.3  # About the mean of sqrt(1 + w^2) for a standard normal w.
 _PSEUDO_DRAWS = 10  # The ridge on the features' coefficients.
-_STEPS, _MOST_SCALE_STEP, _SHIFT_DAMPING = 6, 0.3, 0.7  # Of the descent in `fit`.
+_APEX_RIDGE = 1  # It stays at the mean where the spread hardly changes.
+_STEPS, _MOST_SCALE_STEP = 6, 0.3  # Of the descent in `fit`.
 
 
 class Statistics(NamedTuple):
@@ -26,15 +27,16 @@ class Statistics(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rescale(Layer):
-    """Samples `names` as `mean + root @ (shift + exp(log_scale) * z)`.
+    """Samples `names` as `apex + root @ (exp(log_scale) * (shift + z))`.
 
     The shift and the log scale are smooth, piecewise linear functions of each element in `given`.
-    This straightens the funnel between a population's mean and its spread.
+    This straightens the funnel between a population's mean and its spread. The shift is in units
+    of the funnel's width, so its error stays small in a neck that warm-up has hardly seen.
     """
 
     names: tuple[str, ...]
     given: tuple[str, ...]
-    mean: np.ndarray
+    apex: np.ndarray
     root: np.ndarray
     inverse_root: np.ndarray
     log_det: float
@@ -63,14 +65,14 @@ class Rescale(Layer):
     def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
         features = self._features(values)
         log_scale = features @ self.log_scales
-        white = features @ self.shifts + jnp.exp(log_scale) * gather(values, self.names)
-        value = self.mean + self.root @ white
+        white = jnp.exp(log_scale) * (features @ self.shifts + gather(values, self.names))
+        value = self.apex + self.root @ white
         return scatter(values, self.names, value), self.log_det + jnp.sum(log_scale)
 
     def inverse(self, values: Values, data: Any) -> Values:
         features = self._features(values)
-        white = self.inverse_root @ (gather(values, self.names) - self.mean)
-        z = (white - features @ self.shifts) * jnp.exp(-features @ self.log_scales)
+        white = self.inverse_root @ (gather(values, self.names) - self.apex)
+        z = white * jnp.exp(-features @ self.log_scales) - features @ self.shifts
         return scatter(values, self.names, z)
 
     def statistics(self, values: Values, data: Any) -> Statistics:
@@ -93,19 +95,23 @@ class Rescale(Layer):
         x, g = x @ inverse_root.T, g @ root
 
         project = projector(features, ridge=_PSEUDO_DRAWS / len(x))
-        shifts, log_scales = project @ (x + g), np.zeros_like(self.log_scales)
-        for _ in range(_STEPS):
+        shifts, log_scales = np.zeros_like(self.shifts), np.zeros_like(self.log_scales)
+        apex = np.zeros_like(mean)  # Given the scales, it and the shifts are least squares.
+        for remaining in range(_STEPS, -1, -1):
             scale = np.exp(features @ log_scales)
-            z, score = (x - features @ shifts) / scale, g * scale
-            step = project @ (z**2 - score**2) / np.mean(z**2 + score**2, 0) / 2
-            log_scales = log_scales + step.clip(-_MOST_SCALE_STEP, _MOST_SCALE_STEP)
-            shifts = (
-                shifts + project @ ((z + score) / scale) / np.mean(scale**-2, 0) * _SHIFT_DAMPING
-            )
+            score, lever = g * scale, 1 / scale
+            residual = (x - apex) * lever - features @ shifts + score
+            own = lever - features @ (project @ lever)  # What no shift can do in the apex's place.
+            move = np.sum(own * residual, 0) / (np.sum(own * lever, 0) + _APEX_RIDGE)
+            apex, shifts = apex + move, shifts + project @ (residual - move * lever)
+            if remaining:
+                z = (x - apex) * lever - features @ shifts
+                step = project @ (z**2 - score**2) / np.mean(z**2 + score**2, 0) / 2
+                log_scales = log_scales + step.clip(-_MOST_SCALE_STEP, _MOST_SCALE_STEP)
         log_det = float(np.linalg.slogdet(root)[1])
         return replace(
             self,
-            mean=mean,
+            apex=mean + root @ apex,
             root=root,
             inverse_root=inverse_root,
             log_det=log_det,
