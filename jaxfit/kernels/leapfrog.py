@@ -14,6 +14,13 @@ from jaxfit.kernels.base import Density, Info, State
 
 _JITTER = 0.1
 
+# From BlackJAX's `IntegratorState` and a direction, 1 or -1, to the next.
+Step = Callable[[Any, Array], Any]
+
+
+def energy(momentum: Array, logdensity: Array) -> Array:
+    return jnp.sum(momentum**2) / 2 - logdensity
+
 
 def jittered(step_size: Array, iteration: Array, wanted: Any) -> Array:
     """A step size that varies by a tenth, since a fixed length resonates with some directions."""
@@ -40,8 +47,9 @@ class Leapfrog(Pytree):
         inputs.count("leapfrogs", self.leapfrogs, 1)
         self._trace("harmonic", "leapfrogs")
 
-    def integrator(self, density: Density, h: Array) -> Callable[[Any, Array], Any]:
-        """A function from BlackJAX's `IntegratorState` and a direction, 1 or -1, to the next."""
+    def integrator(self, density: Density, h: Array, parts: Any = 1) -> Step:
+        """Steps whose leapfrogs, of size `h`, are each made in so many `parts`."""
+        h, count = h / parts, self.leapfrogs * parts
         kick = jnp.where(self.harmonic, jnp.tan(h / 2), h / 2)
         drift = jnp.where(self.harmonic, 2 * kick / (1 + kick**2), h)
         force, velocity = density.metric.whiten_gradient, density.metric.colour
@@ -54,37 +62,45 @@ class Leapfrog(Pytree):
             return type(state)(position, momentum, logdensity, gradient)
 
         def step(state: Any, direction: Array) -> Any:
-            return jax.lax.fori_loop(0, self.leapfrogs, lambda _, s: leapfrog(s, direction), state)
+            return jax.lax.fori_loop(0, count, lambda _, s: leapfrog(s, direction), state)
 
         return step
 
     def transition(
         self, build_kernel: Any, key: Array, state: State, density: Density, h: Array, length: Any
     ) -> tuple[State, Info, Any]:
-        """One of BlackJAX's NUTS or HMC with this integrator. Also returns BlackJAX's own info.
-
-        Args:
-            length: The most doublings, or the number of steps.
-        """
-        from blackjax.mcmc import hmc, metrics
-
-        unit_mass = metrics.default_metric(jnp.ones(len(state.position)))._replace(
-            sample_momentum=lambda key, position: keys.normal(key, len(position))
-        )
-        kernel = build_kernel(lambda *_: self.integrator(density, h))
-        start = hmc.HMCState(state.position, state.logdensity, state.gradient)
-        end, own = kernel(key, start, density, 1.0, unit_mass, length)
-        initial_energy = jnp.sum(own.momentum**2) / 2 - state.logdensity
-        info = Info(
-            acceptance_rate=own.acceptance_rate,
-            n_steps=own.num_integration_steps * self.leapfrogs,
-            diverging=own.is_divergent,
-            # HMC reports its proposal's energy, even where it rejects it.
-            energy=jnp.where(getattr(own, "is_accepted", True), own.energy, initial_energy),
-            initial_energy=initial_energy,
-        )
-        return state.at(*end), info, own
+        """One of BlackJAX's HMC, of `length` steps. Also returns BlackJAX's own info."""
+        step = self.integrator(density, h)
+        state, info, own = transition(build_kernel, step, key, state, density, length)
+        return state, info._replace(n_steps=info.n_steps * self.leapfrogs), own
 
     def describe(self) -> dict[str, Any]:
         name = "harmonic" if self.harmonic else "leapfrog"
         return {"integrator": name, "stride": int(self.leapfrogs)}
+
+
+def transition(
+    build_kernel: Any, step: Step, key: Array, state: State, density: Density, length: Any
+) -> tuple[State, Info, Any]:
+    """One of BlackJAX's NUTS or HMC that moves by `step`. Also returns BlackJAX's own info.
+
+    Args:
+        length: The most doublings, or the number of steps.
+    """
+    from blackjax.mcmc import hmc, metrics
+
+    unit_mass = metrics.default_metric(jnp.ones(len(state.position)))._replace(
+        sample_momentum=lambda key, position: keys.normal(key, len(position))
+    )
+    start = hmc.HMCState(state.position, state.logdensity, state.gradient)
+    end, own = build_kernel(lambda *_: step)(key, start, density, 1.0, unit_mass, length)
+    initial_energy = energy(own.momentum, state.logdensity)
+    info = Info(
+        acceptance_rate=own.acceptance_rate,
+        n_steps=own.num_integration_steps,
+        diverging=own.is_divergent,
+        # HMC reports its proposal's energy, even where it rejects it.
+        energy=jnp.where(getattr(own, "is_accepted", True), own.energy, initial_energy),
+        initial_energy=initial_energy,
+    )
+    return state.at(*end), info, own

@@ -9,6 +9,7 @@ from jax import Array
 from jaxfit._engine import inputs
 from jaxfit.kernels.base import DEFAULT_DEPTH, MOST_DEPTH, Density, Info, Kernel, State
 from jaxfit.kernels.leapfrog import Leapfrog, jittered
+from jaxfit.kernels.refinement import refined, refined_nuts
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class NUTS(Kernel):
         adjustable: Whether warm-up may set the fields below. `kernel="auto"` allows it.
         depth_cap: A lower limit, at which a trajectory is meant to stop.
         extra_doublings: How far every third transition may go beyond the cap.
+        halvings: How often a step that does not keep the energy may be repeated with leapfrogs of
+            half the size. It can diverge only after all of them.
     """
 
     max_depth: int = DEFAULT_DEPTH
@@ -48,6 +51,7 @@ class NUTS(Kernel):
     depth_cap: int = MOST_DEPTH
     extra_doublings: int = 0
     integrator: Leapfrog = field(default_factory=Leapfrog)
+    halvings: int = 0
 
     reversible = applies_metric = cheap_keys = True
 
@@ -55,17 +59,17 @@ class NUTS(Kernel):
         vars(self)["max_depth"] = inputs.count("max_depth", self.max_depth, 1, MOST_DEPTH)
         inputs.count("depth_cap", self.depth_cap, 1)
         inputs.count("extra_doublings", self.extra_doublings, 0)
-        self._trace("adjustable", "depth_cap", "extra_doublings")
+        inputs.count("halvings", self.halvings, 0, MOST_DEPTH)
+        self._trace("adjustable", "depth_cap", "extra_doublings", "halvings")
 
     def step(
         self, key: Array, state: State, density: Density, step_size: Array
     ) -> tuple[State, Info]:
-        from blackjax.mcmc.nuts import build_kernel
-
         cap = self.depth_cap + self.extra_doublings * (state.iteration % 3 == 0)
         length = _Depth(self.max_depth, jnp.minimum(cap, self.max_depth))
         h = jittered(step_size, state.iteration, self.integrator.leapfrogs > 1)
-        state, info, own = self.integrator.transition(build_kernel, key, state, density, h, length)
+        step = refined(self.integrator, density, h, self.halvings)
+        state, info, own = refined_nuts(step, key, state, density, length)
         depth = own.num_trajectory_expansions
         cut_off = (depth == self.max_depth) & ~(own.is_turning | own.is_divergent)
         return state, info._replace(tree_depth=depth, reached_max_treedepth=cut_off)

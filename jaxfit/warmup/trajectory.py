@@ -76,6 +76,8 @@ class TuneTrajectory(Stage):
             efficient in the bulk, but take many transitions to cross a region that is wider.
         lagging: From this one on, the third trial has no cap.
         stuck: From this one on, the draws have none either. Between the two, the trials decide.
+        halvings: How often a step may be halved where the posterior is narrower than in its bulk.
+        refining_chains: More than these may run in step, and would all wait for each halving.
     """
 
     trials: tuple[float, float, float] = (1, 2, 2)
@@ -90,6 +92,8 @@ class TuneTrajectory(Stage):
     extra_doublings: int = 3
     lagging: float = 0.6
     stuck: float = 0.75
+    halvings: int = 4
+    refining_chains: int = 16
     lengths: Lengths = Lengths()
     costs: CostModel = CostModel()
     thinning: Thinning = Thinning()
@@ -102,7 +106,7 @@ class TuneTrajectory(Stage):
         if not is_adjustable(chains.kernel) or 0 in split(iterations, self.trials):
             return self.otherwise(chains, iterations)
         target_accept = chains.options.target_accept or self.target_accept
-        chains, allowed = chains.adapting(target_accept).frozen(), 1 - target_accept
+        chains, allowed = self._refining(chains).adapting(target_accept).frozen(), 1 - target_accept
         lengths, doubling = split(iterations, self.trials), self.lengths.doubling
 
         chains, first = doubling(chains, float(np.median(chains.step_size))).window(lengths[0])
@@ -125,6 +129,11 @@ class TuneTrajectory(Stage):
         )
         capped = correlation < self.lagging or cheaper
         return doubling(chains, self._step_size(third, allowed), capped=capped)
+
+    def _refining(self, chains: Chains) -> Chains:
+        halvings = min(self.halvings, chains.options.max_depth - 1)
+        few = chains.options.chains <= self.refining_chains
+        return adjusted(chains, halvings=halvings * few)
 
     def _step_size(self, trial: Window, allowed: float) -> float:
         """The one that should have the `allowed` rejection rate."""
