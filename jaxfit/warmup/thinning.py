@@ -33,25 +33,39 @@ class Thinning:
     """Makes several cheap transitions for each kept draw, if a run would end with too little ESS.
 
     Attributes:
-        enough_ess: What a run should reach.
+        enough_ess: What a run of `usual_draws` should reach. The run's own length does not count,
+            so its ESS grows in proportion to it.
         most: The most transitions for a draw.
         most_gradients: The most gradients for a draw...
         tree_share: ...and at most this share of the deepest tree's.
         caution, jumping_caution: They divide the expected ESS of a model that may have several
             modes, and of chains that jump. A short trial misses the slow regions of those.
+        skewed_caution: The same for a posterior of up to `few_parameters` whose Fisher divergence
+            for each is above `skewed`. Its long tails are slow, and a trial seldom visits them.
     """
 
     enough_ess: float = 1800
+    usual_draws: int = 1000
     most: int = 6
     most_gradients: float = 64
     tree_share: float = 0.25
     caution: float = 2
     jumping_caution: float = 4
+    skewed_caution: float = 3
+    few_parameters: int = 24
+    skewed: float = 0.04
 
     def __call__(self, chains: Chains, correlation: float, gradients: float) -> int:
         """Given the draws' tail autocorrelation, and the gradients that a transition takes."""
-        options, jumps = chains.options, chains.jumps
-        caution = 1 if jumps is None else self.jumping_caution if jumps.active else self.caution
-        expected = options.chains * options.draws * effective_share(correlation) / caution
+        options, caution = chains.options, self._caution(chains)
+        expected = options.chains * self.usual_draws * effective_share(correlation) / caution
         affordable = min(self.most_gradients, self.tree_share * 2**options.max_depth) / gradients
         return int(np.clip(min(self.enough_ess / expected + 0.5, affordable), 1, self.most))
+
+    def _caution(self, chains: Chains) -> float:
+        if chains.jumps is not None and chains.jumps.active:
+            return self.jumping_caution
+        dim = chains.target.dim
+        if dim <= self.few_parameters and chains.misfit > self.skewed * dim:
+            return self.skewed_caution
+        return 1 if chains.jumps is None else self.caution
