@@ -34,6 +34,12 @@ def test_a_bounded_coefficient_follows_the_scales_and_a_correlation_is_one_of_th
     assert "Rescale('b' | rho, s)" in repr(Posterior(model).bijector)
 
 
+def test_a_bounded_parameter_is_taken_for_a_scale_where_there_is_no_other():
+    params = {"b": Real(), "log_s": Interval(-9, 9)}
+    model = Model(params, lambda p, _: -((p["b"] * jnp.exp(-p["log_s"])) ** 4))
+    assert "Rescale('b' | log_s)" in repr(Posterior(model).bijector)
+
+
 @pytest.mark.parametrize("jumps", [False, True])
 @pytest.mark.parametrize(("depth_cap", "leapfrogs"), [(3, 1), (1, 2)])
 def test_refined_steps_leave_exact_draws_exact(depth_cap, leapfrogs, jumps):

@@ -113,17 +113,21 @@ def automatic(target: Target, auto: Auto) -> Target:
     top = [name for name in sizes if all(name != group.name for group in groups)]
     spreads = {name for group in groups for name in group.scales}
     spreads |= {name for name in top if not _is_location(constrain.supports[name])}
+    # A bounded location may also be the log of a scale. With no other scale, it is taken for one.
+    constrained = {name for name in top if not isinstance(constrain.supports[name], Real)}
+    spreads = spreads if spreads.intersection(top) else spreads | constrained
     taken = _taken(auto.layers, sizes)
-    scales = tuple(name for name in top if name in spreads and name not in taken)
-    scalars = _within_budget((n for n in scales if sizes[n] == 1), sizes, _MAX_SCALES)
+    skewed = tuple(name for name in top if name in spreads | constrained and name not in taken)
+    ranked = sorted(skewed, key=lambda name: name not in spreads)
+    scalars = _within_budget((n for n in ranked if sizes[n] == 1), sizes, _MAX_SCALES)
+    scales = tuple(name for name in scalars if name in spreads)
     locations = [name for name in top if name not in spreads]
     free = [name for name in locations if name not in taken]
 
     layers: list[Layer] = []
-    if scalars and (names := _within_budget(free, sizes, _MAX_ELEMENTS)):
-        layers.append(Rescale.initial(names, scalars, sizes))
-    bounded = [name for name in free if not isinstance(constrain.supports[name], Real)]
-    if skewed := tuple(name for name in top if name in scales or name in bounded):
+    if scales and (names := _within_budget(free, sizes, _MAX_ELEMENTS)):
+        layers.append(Rescale.initial(names, scales, sizes))
+    if skewed:
         layers.append(Warp.initial(skewed, sizes))
 
     # A user's layer takes the place of the last group that it moves, or goes before all groups.
