@@ -11,8 +11,9 @@ from jaxfit.checks import MASKED_NAN, culprits
 from jaxfit.modes.mixture import Mixture
 from jaxfit.posterior import Posterior
 
-# Chains start uniformly within the first radius of the origin. Those that fail try the rest.
-_RADII = (2.0, *[2.0, 0.5, 0.1, 2.0, 8.0] * 20)
+# Chains start uniformly within the first radius of the origin. Those that fail try the rest, of
+# which the last are for a coefficient whose covariate is so large that the density overflows.
+_RADII = (2.0, *[2.0, 0.5, 0.1, 2.0, 8.0] * 20, *np.geomspace(0.1, 1e-20, 99))
 _FIRST_STEP, _UNTUNED_STEP = 1.0, 0.1  # With a warm-up, and without one.
 _SUPERCHAINS, _MANY_CHAINS = 8, 64
 _DISPERSION = 3  # The half-width of a uniform offset, in standard deviations.
@@ -66,6 +67,11 @@ def _impose(post: Posterior, x: np.ndarray, given: dict[str, np.ndarray]) -> np.
     )
 
 
+def is_finite(logdensity: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """Which of some points a chain can be at."""
+    return np.isfinite(logdensity) & np.isfinite(gradient).all(-1)
+
+
 def start(chains: Chains, init: Init = None) -> Chains:
     """Each chain at its first finite starting point, with all that warm-up learned forgotten."""
     post, rng = chains.posterior, chains.rng("starts")
@@ -82,7 +88,7 @@ def start(chains: Chains, init: Init = None) -> Chains:
             x = np.array([_impose(post, row, init[i]) for i, row in zip(waiting, x, strict=True)])
         position[waiting] = x
         logdensity[waiting], gradient[waiting] = chains.evaluate(x)
-        waiting = np.flatnonzero(~(np.isfinite(logdensity) & np.isfinite(gradient).all(1)))
+        waiting = np.flatnonzero(~is_finite(logdensity, gradient))
         if not len(waiting):
             source = _sources(len(position)) if init is None else slice(None)
             state = chains.state.at(position[source], logdensity[source], gradient[source])
@@ -109,5 +115,4 @@ def disperse(chains: Chains, mixture: Mixture) -> Chains:
     z = chains.rng("dispersal").uniform(-_DISPERSION, _DISPERSION, (count, dim))
     x = mixture.mean[component] + np.einsum("cij,cj->ci", mixture.root[component], z)
     moved = chains.moved_to(x[_sources(count)])
-    finite = np.isfinite(moved.state.logdensity).all() and np.isfinite(moved.state.gradient).all()
-    return moved if finite else chains
+    return moved if is_finite(*moved.state[1:3]).all() else chains

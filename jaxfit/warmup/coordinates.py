@@ -6,7 +6,7 @@ changes. So draws are held as u, and can be viewed in any candidate's z.
 
 import functools
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -78,6 +78,7 @@ class Sample:
     Attributes:
         few: Those at which gradients are taken.
         many: More, for what needs none.
+        views: All that have been taken, by the identities of their layers.
     """
 
     chains: Chains
@@ -85,13 +86,17 @@ class Sample:
     few: np.ndarray
     many: np.ndarray
     settled: bool
+    views: dict[tuple[int, ...], View] = field(default_factory=dict)
 
     def view(self, layers: list[Layer]) -> View:
-        target = self.chains.target
-        target = replace(target, bijector=Compose(*layers, *target.bijector.parts[len(layers) :]))
-        z, statistics = self.maps.inverse(target, self.few.reshape(-1, target.dim))
-        z = z.reshape(self.few.shape)
-        return View(target, statistics, z, *self.chains.evaluator(target, z))
+        target, key = self.chains.target, tuple(map(id, layers))
+        if key not in self.views:
+            parts = *layers, *target.bijector.parts[len(layers) :]
+            target = replace(target, bijector=Compose(*parts))
+            z, statistics = self.maps.inverse(target, self.few.reshape(-1, target.dim))
+            z = z.reshape(self.few.shape)
+            self.views[key] = View(target, statistics, z, *self.chains.evaluator(target, z))
+        return self.views[key]
 
     def fit(self) -> list[Layer]:
         """Fits each layer given those on the model's side of it, whose gradients it inherits."""

@@ -1,6 +1,6 @@
 """Fits the coordinates and the metric, until the posterior is nearly standard normal in them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from jaxfit.chains.window import subsample
 from jaxfit.kernels.base import MOST_DEPTH
 from jaxfit.kernels.metric import Metric
 from jaxfit.warmup import coordinates, metrics
+from jaxfit.warmup.approach import Approach
 from jaxfit.warmup.coordinates import Sample, View
 from jaxfit.warmup.lengths import Lengths, with_depth_cap
 from jaxfit.warmup.metrics import Misfit
@@ -31,12 +32,24 @@ def _judge(view: View, previous: Metric) -> _Candidate:
     return _Candidate(misfit, view, metric)
 
 
+def _nearly_normal(chains: Chains) -> float:
+    """The Fisher divergence up to which a quarter turn still gives a good draw."""
+    return 1 + chains.target.dim**0.5
+
+
+def _rewound(chains: Chains, start: Chains) -> Chains:
+    """As they were at `start`, but for the counts of what they have done since."""
+    state = chains.state.at(*start.state[:3])
+    return start.replace(state=state, gradients=chains.gradients, restarts=chains.restarts)
+
+
 @dataclass(frozen=True)
 class FitGeometry(Stage):
     """Short windows until the chains settle, and then two long ones. Each ends with a fit.
 
     A fit pools all chains, and changes their coordinates without moving them, so R-hat still sees
-    them disagree. It minimises the Fisher divergence from a standard normal.
+    them disagree. It minimises the Fisher divergence from a standard normal, and is undone if the
+    coordinates from before it have less.
 
     Attributes:
         target_accept: For the step size meanwhile.
@@ -47,6 +60,10 @@ class FitGeometry(Stage):
         max_drift: The chains are not settled while a mean gradient, whitened, is above this.
         progress: Nor while a window still cuts the divergence by this factor.
         settled_windows: How many short windows must find them settled.
+        least_coverage: The last must also have this whitened variance in every direction, and
+            chains of about one log-density.
+        least_relapse: The stage begins again, from where it is, if a long window finds the chains
+            unsettled and this many iterations are left.
         settled_draws: With fewer draws than this, even a long window counts as unsettled.
         gradients, final_gradients: How many draws' gradients a fit takes.
         more_draws: How many times as many draws a layer gets that needs no gradients.
@@ -57,6 +74,8 @@ class FitGeometry(Stage):
             teach less than more windows do.
         step_growth, largest_step: After a fit that is far from normal, the step size starts from
             this multiple of the last one, up to that limit.
+        approach: If a short window shows that the posterior is far away or in other units, all
+            that was fitted is dropped, and this brings the chains from where they started.
     """
 
     target_accept: float = 0.8
@@ -67,6 +86,8 @@ class FitGeometry(Stage):
     max_drift: float = 1.0
     progress: float = 2.0
     settled_windows: int = 2
+    least_coverage: float = 0.05
+    least_relapse: int = 150
     settled_draws: int = 100
     gradients: int = 128
     final_gradients: int = 256
@@ -79,6 +100,7 @@ class FitGeometry(Stage):
     largest_step: float = 0.5
     lengths: Lengths = Lengths()
     rescue: Rescue = Rescue()
+    approach: Approach | None = Approach()
 
     @property
     def fits_coordinates(self) -> bool:
@@ -89,35 +111,46 @@ class FitGeometry(Stage):
         return self.rescue.prepare(chains)  # With the maps that a fit needs.
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:
-        chains, left, count = self._settle(chains, iterations)
+        chains, left, count = self._settle(chains, iterations, opening=self.first_window)
         *earlier, last = split(left, self.long_windows)
         for i, length in enumerate(earlier, count):
             chains, draws = self.rescue(*chains.window(length), i)
             settled = length * len(chains.keys) >= self.settled_draws
-            chains = self._set_trajectory(*self._fit(chains, draws, settled=settled), MOST_DEPTH)
+            fitted, misfit = self._fit(chains, draws, settled=settled)
+            left -= length
+            if misfit.drift > self.max_drift and left >= self.least_relapse:
+                chains, misfit = self._fit(chains, draws, settled=False)
+                return self(self._set_trajectory(chains, misfit, MOST_DEPTH), left)
+            chains = self._set_trajectory(fitted, misfit, MOST_DEPTH)
         chains, window = chains.window(last)
         settled = last * len(chains.keys) >= self.settled_draws
         chains, misfit = self._fit(chains, window.draws, settled=settled, final=True)
         return self._set_trajectory(chains, misfit, MOST_DEPTH).replace(misfit=misfit.divergence)
 
-    def _settle(self, chains: Chains, iterations: int) -> tuple[Chains, int, int]:
+    def _settle(self, start: Chains, iterations: int, opening: int) -> tuple[Chains, int, int]:
         """Runs the short windows. Also returns the iterations left, and how many windows ran."""
-        length, opening, depth = self.first_window, self.first_window, self.settling_depth
-        chains = with_depth_cap(chains.adapting(self.target_accept), self.first_depth)
+        length, depth = self.first_window, self.settling_depth
+        chains = with_depth_cap(start.adapting(self.target_accept), self.first_depth)
         left, count, settled, before = iterations - opening, 0, 0, np.inf
-        while settled < self.settled_windows and left - length >= iterations * self.long_share:
+        while left - length >= iterations * self.long_share:
             chains, window = chains.window(length, discard=0 if count else opening)
             chains, misfit = self._fit(*self.rescue(chains, window, count), settled=False)
+            if self.approach and self.approach.is_needed(chains, misfit.drift, count):
+                arrived = self.approach(_rewound(chains, start))
+                return replace(self, approach=None)._settle(arrived, left - length, opening=0)
             chains = self._set_trajectory(chains, misfit, depth)
             normal = self._is_nearly_normal(chains, misfit)
             stalled = misfit.drift < self.max_drift and misfit.divergence > before / self.progress
             settled, before = settled + (normal or stalled), misfit.divergence
             left, count, length = left - length, count + 1, int(length * self.growth)
             depth = self.settling_depth if normal else depth + 1
+            level = np.ptp(window.stats["lp"].mean(1)) < self.rescue.margin(chains)
+            if settled >= self.settled_windows and level and misfit.coverage > self.least_coverage:
+                break
         return chains if count else chains.skip(opening), left, count
 
     def _is_nearly_normal(self, chains: Chains, misfit: Misfit) -> bool:
-        return misfit.divergence < 1 + chains.target.dim**0.5 and misfit.drift < self.max_drift
+        return misfit.divergence < _nearly_normal(chains) and misfit.drift < self.max_drift
 
     def _set_trajectory(self, chains: Chains, misfit: Misfit, depth: int) -> Chains:
         """For the next window: a quarter turn if the fit is good, and else `depth` doublings."""
@@ -145,12 +178,22 @@ class FitGeometry(Stage):
         return self._fit_layers(Sample(chains, maps, subsample(many, total), many, settled), final)
 
     def _fit_layers(self, sample: Sample, final: bool) -> tuple[Chains, Misfit]:
-        """The final fit is also weighed against simpler forms, if it is poor."""
+        """A poor fit is weighed against the layers before it, and if final against simpler forms.
+
+        Each layer was fitted in a view of those before it, so these rivals cost no gradients.
+        """
         chains, fitted = sample.chains, sample.fit()
         best = _judge(sample.view(fitted), chains.metric)
-        if best.misfit.divergence >= (self.poor_fit * chains.target.dim if final else np.inf):
-            forms = coordinates.alternatives(fitted, coordinates.layers_of(chains.posterior.target))
-            rivals = [_judge(sample.view(layers), chains.metric) for layers in forms]
+        divergence, forms = best.misfit.divergence, []
+        if divergence >= _nearly_normal(chains):
+            forms.append(coordinates.layers_of(chains.target))
+        if final and divergence >= self.poor_fit * chains.target.dim:
+            initial = coordinates.layers_of(chains.posterior.target)
+            forms += coordinates.alternatives(fitted, initial)
+        for layers in forms:
+            sample.view(layers)
+        if forms:
+            rivals = [_judge(x, chains.metric) for x in sample.views.values() if x is not best.view]
             best = min([best, *rivals], key=lambda candidate: candidate.misfit.divergence)
         misfit, view, metric = best
         if misfit.divergence < np.inf:

@@ -12,6 +12,7 @@ _PSEUDO_DRAWS, _SHRINKAGE = 5, 1e-3  # Stan's regularisation of the variances.
 _POWER_STEPS = 2  # Of subspace iteration.
 _EXTREME_SHARE = 1 / 4  # Of the capacity: how many directions draws and gradients each add.
 _LEAST_VARIANCE = 1e-15  # As a share of the largest.
+_LEAST_SPREAD = 1e-6  # A direction in which neither draws nor gradients vary adds no volume.
 
 
 def _within_chains(values: np.ndarray) -> np.ndarray:
@@ -112,11 +113,24 @@ def _stretch(diagonal: Metric, directions: np.ndarray, stretch: np.ndarray) -> M
     )
 
 
+def log_volumes(draws: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each chain, the log determinant of the metric that would fit it alone.
+
+    With its mean log-density that makes the log mass of its mode, up to a constant. It is exact for
+    a normal mode, from more draws than dimensions.
+    """
+    x, g = (np.nan_to_num(v - v.mean(1, keepdims=True)) for v in (draws, scores))
+    scale = _usable(np.sqrt(x.std(1, keepdims=True) / g.std(1, keepdims=True)), np.ones(()))
+    spread, curvature = (np.linalg.svdvals(v) + _LEAST_SPREAD for v in (x / scale, g * scale))
+    return np.log(scale).sum((1, 2)) + np.log(spread / curvature).sum(1) / 2
+
+
 class Misfit(NamedTuple):
     """How far some draws are from a standard normal's, under a metric."""
 
     divergence: float = np.inf  # Fisher's.
     drift: float = np.inf  # The largest mean gradient, which is near 0 once the chains settle.
+    coverage: float = 0.0  # The least variance of the draws, which is near 1 once they spread out.
 
 
 def misfit(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> Misfit:
@@ -126,7 +140,9 @@ def misfit(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> Misfit:
         return v + (v @ directions.T * (by - 1)) @ directions
 
     x, g = _within_chains(draws) / metric.scale, _within_chains(scores) * metric.scale
-    residual = stretched(x, 1 / stretch) + stretched(g, stretch)
+    x = stretched(x, 1 / stretch)
+    residual = x + stretched(g, stretch)
     drift = stretched(scores.mean((0, 1)) * metric.scale, stretch)
-    result = Misfit(np.vdot(residual, residual) / len(x), np.abs(drift).max())
+    coverage = np.mean(np.hstack([x, x @ directions.T]) ** 2, 0).min()
+    result = Misfit(np.vdot(residual, residual) / len(x), np.abs(drift).max(), coverage)
     return result if np.isfinite(result).all() else Misfit()

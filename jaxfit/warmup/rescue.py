@@ -11,6 +11,7 @@ from jaxfit.chains.chains import Chains
 from jaxfit.chains.starts import start
 from jaxfit.chains.window import Window, subsample
 from jaxfit.core.target import Target
+from jaxfit.warmup import metrics
 from jaxfit.warmup.coordinates import maps_of
 from jaxfit.warmup.stage import Jobs
 
@@ -38,13 +39,19 @@ class Rescue:
         tolerance: How much a coordinate may change on the way to the parameters and back.
         negligible: How far a stranded chain is below the median one, in log probability, besides
             one for each dimension.
+        arrival_windows: After so many windows, the chains are also compared with the best one.
+        slight: How far a stranded chain is below that, besides a half for each dimension.
+        patience: A chain that is still climbing is credited with this many times its last rise.
         gradients: How many draws measure the volume around the chains.
     """
 
     rounding_windows: int = 3
     tolerance: float = 1e-2
     negligible: float = 50
-    gradients: int = 128
+    arrival_windows: int = 2
+    slight: float = 15
+    patience: float = 3
+    gradients: int = 512
 
     def prepare(self, chains: Chains) -> Jobs:
         programs = maps_of(chains) or [_whole_round_trip(chains.posterior.target)]
@@ -63,11 +70,15 @@ class Rescue:
         Args:
             count: How many windows came before this one.
         """
-        lost = self._stranded(chains, window)
+        lost = self._stranded(chains, window, count)
         if count < self.rounding_windows:
             lost |= self._erased(chains)
         chains, source = _restart(chains, lost)
         return chains, None if source is None else window.draws[source]
+
+    def margin(self, chains: Chains) -> float:
+        """By how much the log-densities of chains that have arrived may differ."""
+        return self.slight + chains.target.dim / 2
 
     def _erased(self, chains: Chains) -> np.ndarray:
         target, position = chains.target, chains.state.position
@@ -77,19 +88,23 @@ class Rescue:
             back = _whole_round_trip(chains.posterior.target)(target, position)
         return ~np.isclose(back, position, rtol=self.tolerance, atol=self.tolerance).all(1)
 
-    def _stranded(self, chains: Chains, window: Window) -> np.ndarray:
+    def _stranded(self, chains: Chains, window: Window, count: int) -> np.ndarray:
         """Judged by the density and by the volume around each chain."""
+        dim, lp = chains.target.dim, window.stats["lp"]
+        half = lp.shape[1] // 2
+        level = lp[:, half:].mean(1)
+        rise = np.maximum(level - lp[:, : max(half, 1)].mean(1), 0)
+        hope = self.patience * rise if count >= self.arrival_windows else np.inf
 
-        def far_below(values: np.ndarray) -> np.ndarray:
-            return values < np.median(values) - self.negligible - chains.target.dim
+        def far_below(volume: np.ndarray | float) -> np.ndarray:
+            last, mass = lp[:, -1] + volume, level + volume
+            behind = last < np.median(last) - self.negligible - dim
+            return behind | (mass + hope < mass.max() - self.margin(chains))
 
-        logdensity = window.stats["lp"][:, -1]
-        if not far_below(logdensity).any():
-            return far_below(logdensity)
+        if not (low := far_below(0.0)).any():
+            return low
         draws = subsample(window.draws, self.gradients)
-        _, scores = chains.evaluate(draws)
-        log_widths = np.nan_to_num(np.log(draws.std(1) / scores.std(1)) / 2, posinf=0, neginf=0)
-        return far_below(logdensity) & far_below(logdensity + log_widths.sum(1))
+        return low & far_below(metrics.log_volumes(draws, chains.evaluate(draws)[1]))
 
 
 def _restart(chains: Chains, lost: np.ndarray) -> tuple[Chains, np.ndarray | None]:
