@@ -33,10 +33,16 @@ def test_separate_modes_are_told_apart_by_their_heights(drop, text):
 
 def test_a_group_that_auto_did_not_find_is_named():
     def log_prior(p, data):
-        return norm.logpdf(jnp.log(p["b"]), 0, 2) - jnp.log(p["b"]) + laplace.logpdf(p["a"], 0, p["b"]).sum()
+        return (
+            norm.logpdf(jnp.log(p["b"]), 0, 2)
+            - jnp.log(p["b"])
+            + laplace.logpdf(p["a"], 0, p["b"]).sum()
+        )
 
     post = jaxfit.Posterior(jaxfit.Model({"b": jaxfit.Positive(), "a": jaxfit.Real(40)}, log_prior))
-    assert 'The spread of a follows b, but "auto" found no group' in advice(quietly(post, draws=200))
+    assert 'The spread of a follows b, but "auto" found no group' in advice(
+        quietly(post, draws=200)
+    )
 
 
 def test_a_short_run_is_told_to_draw_more():

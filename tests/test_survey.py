@@ -54,7 +54,9 @@ def test_any_mixture_in_any_units_gets_its_weights(case):
 
 def test_two_blocks_with_modes_that_lie_aside_get_a_leap_each():
     def log_density(x, y):
-        return mix(0.3, norm.logpdf(x, 8), norm.logpdf(x)) + mix(0.4, norm.logpdf(y, -7), norm.logpdf(y))
+        return mix(0.3, norm.logpdf(x, 8), norm.logpdf(x)) + mix(
+            0.4, norm.logpdf(y, -7), norm.logpdf(y)
+        )
 
     post = posterior(log_density, x=Real(2), y=Real(2))
     fit = assert_weighed(post, lambda p: (p["x"][..., 1] > 4) & (p["y"][..., 0] < -3.5), 0.12)
@@ -154,6 +156,8 @@ def test_a_log_concave_ridge_hides_nothing_from_anywhere(case):
 
 def test_a_ridge_resolves_narrow_peaks_and_follows_mass_beyond_its_ends():
     weights, means, sds = np.array([[0.2, 0.3, 0.5], [-9, 0, 40], [1e-4, 1, 5]])[..., None]
-    ridge = ridge_of(lambda t: np.logaddexp.reduce(np.log(weights) + norm.logpdf(t[None], means, sds)))
+    ridge = ridge_of(
+        lambda t: np.logaddexp.reduce(np.log(weights) + norm.logpdf(t[None], means, sds))
+    )
     masses = np.bincount(ridge.modes(), ridge.shares())
     np.testing.assert_allclose(masses, weights.ravel(), rtol=0.03)

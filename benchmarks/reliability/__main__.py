@@ -73,7 +73,9 @@ def against_reference(build: Callable[[], jaxfit.Posterior], seeds: int) -> list
 
 
 def against_hints(build: Callable[[float, bool], jaxfit.Posterior], seeds: int) -> Iterator[str]:
-    pairs = [[count(build(size, hinted), None, seeds) for hinted in (False, True)] for size in SIZES]
+    pairs = [
+        [count(build(size, hinted), None, seeds) for hinted in (False, True)] for size in SIZES
+    ]
     yield str(sum(bare.failed for bare, _ in pairs))
     yield from (f"{bare.gradients / hinted.gradients:.2f}" for bare, hinted in pairs)
 

@@ -2,27 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxfit.modes.peaks import Evaluate
 from jaxfit.modes.ridge import NOWHERE, Ridge, interpolate
-from jaxfit.modes.search import Evaluate
 
 _NUMBERS = 2**20  # The most that one evaluation holds.
 _CLIMBING_STEPS, _LEAST_GAIN = 4, 0.01
 _LEAST_CHANGE, _MOST_CHANGE = 1e-8, 10  # Of a step's length, as a factor.
-_MOST_WIDENING = 100
 _OTHER_BRANCH = 2.0  # What a node must gain to take a neighbour's place on the ridge.
 _SPREAD = 32  # The most nodes over which that goes on.
 _KNOTS = 25
-_NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
+NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
 _ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
 _CLIMBS, _HOPELESS = 4, 20.0  # The most climbs to another peak, and how much lower it may be.
-_NEWTON_STEPS, _SETTLED = 6, 0.1  # They end once no log width and no height changes by more.
-_LEAST_CURVATURE = 1e-8  # In any direction, as a share of that along the coordinates.
-_PROBES, _LEEWAY = 32, 1.5  # Draws from a normal approximation, and its error in log-density.
-_NEGLIGIBLE = 1e-12  # A node's share of the mass.
 
 
 class Points(NamedTuple):
@@ -77,10 +72,10 @@ class Terrain:
         """The terrain in which these coordinates follow no ridge."""
         held = self
         for axis in axes:
-            held = replace(held, covariance=held._given(np.array([axis]))[0])
+            held = replace(held, covariance=held.given(np.array([axis]))[0])
         return held
 
-    def _given(self, axes: np.ndarray) -> np.ndarray:
+    def given(self, axes: np.ndarray) -> np.ndarray:
         """The covariance given each of these coordinates in turn."""
         if not self.following:
             return np.zeros((len(axes), *self.covariance.shape))
@@ -123,50 +118,68 @@ class Terrain:
         node also tries its neighbour's place, on the side that each of `ways` says: 1 is further
         from the middle.
         """
-        ridges, nodes = np.arange(len(axes)), np.arange(x.shape[1])
+        points, nodes = self.climb(x, self.given(axes)[:, None]), np.arange(x.shape[1])
         outward = np.where(nodes < nodes.mean(), -1, 1)
-        points = self.climb(x, self._given(axes)[:, None])
-        for _ in range(_SPREAD):
-            before = points.height.copy()
-            for way in ways:
-                trial = points.x.take(nodes + way * outward, 1, mode="clip")
-                trial[ridges, :, axes] = x[ridges, :, axes]
-                new = self(trial)
-                better = new.height > points.height + _OTHER_BRANCH
-                points.update(tuple(np.indices(better.shape)), new, better)
-            if (points.height == before).all():
-                break
+        for way in ways:
+            neighbours, fresh = (
+                (nodes + way * outward).clip(0, nodes[-1]),
+                np.ones(x.shape[:2], bool),
+            )
+            for _ in range(_SPREAD):
+                ridge, node = trying = np.nonzero(fresh[:, neighbours])
+                if not len(ridge):
+                    break
+                trial = points.x[ridge, neighbours[node]]
+                trial[np.arange(len(trial)), axes[ridge]] = x[ridge, node, axes[ridge]]
+                better = (new := self(trial)).height > points.height[trying] + _OTHER_BRANCH
+                points.update(trying, new, better)
+                fresh[:] = False
+                fresh[trying] = better
         return points
 
     def _widened(self, axes: np.ndarray, knots: Points) -> np.ndarray:
         """Rough widths at each knot, and none below the middle knot's: they must hide no mass."""
-        nudge = _NUDGE * self._given(axes)[:, None] @ (1 / self.widths)
+        nudge = NUDGE * self.given(axes)[:, None] @ (1 / self.widths)
         bend = np.abs(knots.slope - self(knots.x + nudge).slope)
         factor = np.sqrt(bend[:, _KNOTS // 2, None] / bend)
         return self.widths * np.where(np.isfinite(factor) & (nudge != 0), factor, 1).clip(1)
 
-    def _heights(self, ridge: Ridge) -> Ridge:
-        volume = np.log(ridge.widths / self.widths).sum(1)
-        return ridge._replace(logdensity=self(ridge.points).height + volume)
+    def measured(self, ridge: Ridge) -> Ridge:
+        """With the log-density at its points, and the room that its widths give."""
+        return ridge._replace(logdensity=self._log_masses(ridge.points, ridge.widths))
 
-    def sketch(self, summit: np.ndarray, axes: np.ndarray, nodes: np.ndarray) -> list[Ridge]:
-        """A ridge along each axis, at its row of `nodes`. Only a few knots are climbed."""
-        ridges = np.arange(len(axes))
-        at = np.linspace(0, nodes.shape[1] - 1, _KNOTS).round().astype(int)
-        x = np.tile(summit, (len(axes), _KNOTS, 1))
-        x[ridges, :, axes] = nodes[:, at]
-        knots = self._follow(axes, x, ways=(1,))
-        between = np.array([np.interp(t, t[at], np.arange(_KNOTS)) for t in nodes])
+    def _log_masses(self, x: np.ndarray, widths: np.ndarray) -> np.ndarray:
+        return self(x).height + np.log(widths / self.widths).sum(-1)
+
+    def _paths(self, x: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bends straight lines of points through a few climbed knots. Also returns the widths."""
+        ridges, at = (
+            np.arange(len(axes)),
+            np.linspace(0, x.shape[1] - 1, _KNOTS).round().astype(int),
+        )
+        nodes, knots = x[ridges, :, axes], self._follow(axes, x[:, at], ways=(1,))
+        between: list[Any] = [np.interp(t, t[at], np.arange(_KNOTS)) for t in nodes]
         x, widths = (
             np.stack([interpolate(*pair) for pair in zip(field, between, strict=True)])
             for field in (knots.x, self._widened(axes, knots))
         )
         x[ridges, :, axes] = nodes
-        heights = self(x).height + np.log(widths / self.widths).sum(-1)
-        return [
-            Ridge(*each).refined(self._heights)
-            for each in zip(axes, x, widths, heights, strict=True)
-        ]
+        return x, widths
+
+    def sketch(
+        self, summit: np.ndarray, axes: np.ndarray, nodes: np.ndarray, followed: int = 1
+    ) -> list[Ridge]:
+        """A rough ridge along each axis, at its row of `nodes`.
+
+        Args:
+            followed: How many get followers. The rest are straight lines through the summit.
+        """
+        x, widths = (np.tile(each, (*nodes.shape, 1)) for each in (summit, self.widths))
+        x[np.arange(len(axes)), :, axes] = nodes
+        if self.following:
+            x[:followed], widths[:followed] = self._paths(x[:followed], axes[:followed])
+        ridges = map(Ridge, axes, x, widths, self._log_masses(x, widths))
+        return [ridge.refined(self.measured) for ridge in ridges]
 
     def other_peaks(self, summit: np.ndarray, starts: np.ndarray) -> Points:
         """The high peaks, far from the summit, to which some of `starts` lead."""
@@ -196,63 +209,10 @@ class Terrain:
 
     def climbed(self, sketch: Ridge) -> Ridge:
         """With every node on the ridge."""
-        x = self._follow(np.array([sketch.axis]), sketch.points[None], ways=(1, -1)).x[0]
-        return self._heights(sketch._replace(points=x))
+        x = self._follow(np.array([sketch.axis]), sketch.points[None], ways=(1, -1, 1)).x[0]
+        return self.measured(sketch._replace(points=x))
 
     def depth(self, ridge: Ridge, origin: np.ndarray) -> float:
         """How well its mass is hidden. By gradients, a follower that changes modes adds nothing."""
         slopes = self(ridge.points).slope[:, ridge.axis]
         return ridge.shares() @ ridge.excess(origin[ridge.axis], (slopes[:-1] + slopes[1:]) / 2)
-
-    def is_normal(self, ridge: Ridge, rng: np.random.Generator) -> bool:
-        """Whether the followers are near normal at these nodes. In a funnel, a ridge is no guide.
-
-        From its peak to a typical draw, a normal log-density falls by a half for each dimension.
-        """
-        ridge, root = self._laplace(self._narrowed(ridge))
-        noise = rng.normal(size=(len(root), _PROBES, len(self.widths)))
-        heights = self(ridge.points[:, None] + noise @ root.mT).height
-        fall = np.median(self(ridge.points).height[:, None] - heights, axis=1)
-        expected = root.any(2).sum(1) / 2
-        return bool((np.abs(fall - expected) < _LEEWAY + expected / 2).all())
-
-    def marginal(self, ridge: Ridge) -> Ridge:
-        """With the followers integrated out, by Laplace's method at every node."""
-        ridge = ridge.refined(self._heights)
-        heavy = np.flatnonzero(ridge.shares() > _NEGLIGIBLE)
-        ridge = self._narrowed(ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2)))
-        return self._laplace(ridge)[0].refined(lambda new: self._laplace(new)[0])
-
-    def _narrowed(self, ridge: Ridge) -> Ridge:
-        """With widths to start from that overlook no spike."""
-        return ridge._replace(widths=np.broadcast_to(_NUDGE * self.widths, ridge.widths.shape))
-
-    def _laplace(self, ridge: Ridge) -> tuple[Ridge, np.ndarray]:
-        """Newton's method. Curvature is measured across a width, which smooths kinks over.
-
-        Also returns a root of each node's covariance.
-        """
-        roots = np.empty((len(ridge.t), *self.covariance.shape))
-        x, widths, logdensity = (np.array(field) for field in ridge[1:])
-        free = self._given(np.array([ridge.axis]))[0].any(0)
-        active, widths[:, ~free] = np.arange(len(x)), self.widths[~free]
-        for _ in range(_NEWTON_STEPS):
-            steps = widths[active, :, None] * np.diag(free)
-            below, above = (self(x[active, None] + way * steps) for way in (-1, 1))
-            hessian = (below.slope - above.slope) * widths[active, None] * free / 2
-            hessian = (hessian + hessian.mT) / 2 + np.diag(~free)  # In units of the widths.
-            change = np.abs(np.einsum("kii->ki", hessian)) ** -0.5
-            change = change.clip(_LEAST_CHANGE, _MOST_WIDENING)
-            values, vectors = np.linalg.eigh(hessian * change[:, None] * change[..., None])
-            values = np.maximum(np.abs(values), _LEAST_CURVATURE)
-            widths[active] *= change
-            root = vectors * (widths[active] * free)[..., None] / np.sqrt(values[:, None])
-            roots[active] = root
-            x[active], height, _ = self.climb(x[active], root @ root.mT)
-            before = logdensity[active]
-            logdensity[active] = height + np.log(widths[active] / self.widths).sum(1)
-            logdensity[active] -= np.log(values).sum(1) / 2
-            moved = np.maximum(np.abs(np.log(change)).max(1), np.abs(logdensity[active] - before))
-            if not len(active := active[(moved > _SETTLED) & (height > NOWHERE)]):
-                break
-        return Ridge(ridge.axis, x, widths, logdensity), roots

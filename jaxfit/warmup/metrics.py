@@ -133,16 +133,20 @@ class Misfit(NamedTuple):
     coverage: float = 0.0  # The least variance of the draws, which is near 1 once they spread out.
 
 
-def misfit(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> Misfit:
+def _stretched(metric: Metric, rows: np.ndarray, power: int) -> np.ndarray:
     directions, stretch = metric.directions[: metric.rank], metric.stretch[: metric.rank]
+    return rows + (rows @ directions.T * (stretch**power - 1)) @ directions
 
-    def stretched(v: np.ndarray, by: np.ndarray) -> np.ndarray:
-        return v + (v @ directions.T * (by - 1)) @ directions
 
-    x, g = _within_chains(draws) / metric.scale, _within_chains(scores) * metric.scale
-    x = stretched(x, 1 / stretch)
-    residual = x + stretched(g, stretch)
-    drift = stretched(scores.mean((0, 1)) * metric.scale, stretch)
-    coverage = np.mean(np.hstack([x, x @ directions.T]) ** 2, 0).min()
+def whitened(metric: Metric, deviations: np.ndarray) -> np.ndarray:
+    """`Metric.whiten` for many rows, on the host."""
+    return _stretched(metric, deviations / metric.scale, -1)
+
+
+def misfit(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> Misfit:
+    x = whitened(metric, _within_chains(draws))
+    residual = x + _stretched(metric, _within_chains(scores) * metric.scale, 1)
+    drift = _stretched(metric, scores.mean((0, 1)) * metric.scale, 1)
+    coverage = np.mean(np.hstack([x, x @ metric.directions[: metric.rank].T]) ** 2, 0).min()
     result = Misfit(np.vdot(residual, residual) / len(x), np.abs(drift).max(), coverage)
     return result if np.isfinite(result).all() else Misfit()

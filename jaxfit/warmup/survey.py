@@ -7,8 +7,10 @@ import numpy as np
 
 from jaxfit.chains.chains import Chains
 from jaxfit.chains.window import subsample
+from jaxfit.modes import laplace
 from jaxfit.modes.ridge import Ridge
 from jaxfit.warmup.leaping import FitLeaps
+from jaxfit.warmup.metrics import whitened
 from jaxfit.warmup.stage import Stage
 from jaxfit.warmup.vantage import Vantage, converted
 
@@ -42,16 +44,20 @@ class Survey(Stage):
         peaks: How many of each ridge's highest are climbed from, in case they lie off the ridge.
         fewest_nodes, most_nodes: On each ridge, before it is refined.
         work: What the nodes of all ridges may take between those, in units of `Target.cost`.
+        fewest_followed, following_work: That many ridges get followers, and more if `work` allows
+            this many evaluations for each.
     """
 
     least_mass: float = 0.004
-    highest: float = 4.0
-    steepest: float = 4.0
+    highest: float = 8.0
+    steepest: float = 5.0
     draws: int = 128
     peaks: int = 3
     fewest_nodes: int = 48
     most_nodes: int = 256
-    work: float = 2**18
+    work: float = 2**17
+    fewest_followed: int = 6
+    following_work: float = 125
     leaping: FitLeaps = FitLeaps()
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:
@@ -81,7 +87,10 @@ class Survey(Stage):
         terrain, summit, nodes = vantage.terrain, vantage.summit, self._nodes(vantage)
         hides = functools.partial(self._hides, chains, vantage)
         latest = vantage.draws[:, -1, terrain.coordinates]
-        sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes)
+        followed = max(
+            self.fewest_followed, self.work // (self.following_work * chains.target.cost)
+        )
+        sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes, int(followed))
         if terrain.following:
             starts = [ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches]
             starts += [latest, terrain.mirrored(summit, vantage.zeros)]
@@ -89,12 +98,13 @@ class Survey(Stage):
             sketches = [terrain.through(ridge, peaks) for ridge in sketches]
 
         def climbed(sketch: Ridge) -> Ridge:
-            ridge = terrain.climbed(sketch)
-            home = np.abs(ridge.t - summit[ridge.axis]).argmin()
-            away = (ridge.shares() * ridge.hidden(summit[ridge.axis])).argmax() or home
-            if not terrain.is_normal(ridge.take(np.array([home, away])), chains.rng("probes")):
+            home = np.abs(sketch.t - summit[sketch.axis]).argmin()
+            away = (sketch.shares() * sketch.hidden(summit[sketch.axis])).argmax()
+            if not laplace.holds(
+                terrain, sketch.take(np.array([home, away])), chains.rng("probes")
+            ):
                 raise _NotNormal
-            return ridge
+            return terrain.climbed(sketch)
 
         suspects = filter(hides, map(climbed, filter(hides, sketches)))
 
@@ -106,14 +116,16 @@ class Survey(Stage):
         # One region may show along several axes. It is gone once the best is held in the bulk.
         found: dict[int, Ridge] = {}
         for ridge in sorted(suspects, key=lambda ridge: -terrain.depth(ridge, summit)):
-            if not found or hides(given(list(found), ridge.axis, summit + terrain.widths).profile()):
+            if not found or hides(
+                given(list(found), ridge.axis, summit + terrain.widths).profile()
+            ):
                 found[ridge.axis] = ridge
 
         def marginal(axis: int) -> Ridge:
             others = [other for other in found if other != axis]
             rest = terrain.holding(others)
-            return rest.marginal(
-                rest.climbed(given(others, axis, summit)) if others else found[axis]
+            return laplace.marginal(
+                rest, rest.climbed(given(others, axis, summit)) if others else found[axis]
             )
 
         while True:
@@ -127,7 +139,7 @@ class Survey(Stage):
         if not shares @ ridge.hidden(vantage.summit[ridge.axis]) > self.least_mass:
             return False
         z = converted(vantage.terrain.whole(ridge.points), vantage.chains, chains)
-        white = metrics_distance(chains.metric, z)
+        white = whitened(chains.metric, z - chains.metric.mean)
         energy = np.einsum("nd,nd->n", white, white) / 2
         excess = chains.evaluate(z)[0] + energy
         low = excess < excess[np.nan_to_num(energy, nan=np.inf).argmin()] + self.highest
@@ -135,9 +147,3 @@ class Survey(Stage):
             np.diff(white, axis=0), axis=1
         )
         return shares @ ~(low & np.append(level, True)) > self.least_mass
-
-
-def metrics_distance(metric, z):
-    v = (z - metric.mean) / metric.scale
-    d, s = metric.directions[: metric.rank], metric.stretch[: metric.rank]
-    return v + (v @ d.T * (1 / s - 1)) @ d

@@ -1,0 +1,61 @@
+"""Integrates a ridge's followers out, by a normal approximation at each node."""
+
+import numpy as np
+
+from jaxfit.modes.ridge import NOWHERE, Ridge
+from jaxfit.modes.terrain import NUDGE, Terrain
+
+_ROUNDS, _SETTLED = 8, 0.03  # They end once a node's log mass changes by less.
+_CURVATURES = 1e-4, 1e16  # Bounds on those that a round finds, in units of the last round's.
+_NEGLIGIBLE = 1e-12  # A node's share of the mass.
+_PROBES, _LEEWAY = 32, 1.5  # Draws from a normal approximation, and its error in log-density.
+
+
+def _approximate(terrain: Terrain, ridge: Ridge) -> tuple[Ridge, np.ndarray]:
+    """Also returns each node's axes of one standard deviation, as (node, axis, coordinate).
+
+    The first round is Newton's method. Later ones measure the curvature across a standard
+    deviation, which a kink or a flat top cannot mislead.
+    """
+    free = terrain.given(np.array([ridge.axis]))[0].any(0)
+    x, log_mass, embed = ridge.points.copy(), ridge.logdensity.copy(), np.eye(len(free))[free]
+    roots = np.tile(np.diag(NUDGE * terrain.widths[free]), (len(x), 1, 1))
+    active = np.arange(len(x))
+    for count in range(_ROUNDS):
+        axes = roots[active] @ embed
+        below, above = (terrain(x[active, None] + way * axes).slope for way in (-1, 1))
+        hessian = (below - above) @ axes.mT / 2
+        values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)
+        values = np.abs(values).clip(*_CURVATURES)
+        # Narrowing by the whole way would overshoot for ever where the top is flat.
+        stretch = values ** np.where((values > 1) & (count > 0), -1 / 4, -1 / 2)
+        roots[active] = vectors * stretch[:, None] @ vectors.mT @ roots[active]
+        axes, before = roots[active] @ embed, log_mass[active]
+        x[active], height, _ = terrain.climb(x[active], axes.mT @ axes)
+        log_mass[active] = height + np.linalg.slogdet(roots[active])[1]
+        unsettled = (np.abs(log_mass[active] - before) > _SETTLED) & (height > NOWHERE)
+        if not len(active := active[unsettled]):
+            break
+    widths = np.tile(terrain.widths, (len(x), 1))
+    widths[:, free] = 1 / np.linalg.norm(np.linalg.pinv(roots / widths[0, free]), axis=2)
+    widths[:, free] *= terrain.widths[free]
+    return Ridge(ridge.axis, x, widths, log_mass), roots @ embed
+
+
+def marginal(terrain: Terrain, ridge: Ridge) -> Ridge:
+    """The marginal density along the ridge, wherever it has mass."""
+    ridge = ridge.refined(terrain.measured)
+    heavy = np.flatnonzero(ridge.shares() > _NEGLIGIBLE)
+    return _approximate(terrain, ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2)))[0]
+
+
+def holds(terrain: Terrain, ridge: Ridge, rng: np.random.Generator) -> bool:
+    """Whether the followers are near normal at all these nodes. In a funnel they are not.
+
+    From its peak to a typical draw, a normal log-density falls by a half for each dimension.
+    """
+    ridge, axes = _approximate(terrain, ridge)
+    draws = ridge.points[:, None] + rng.normal(size=(_PROBES, axes.shape[1])) @ axes
+    fall = np.median(terrain(ridge.points).height[:, None] - terrain(draws).height, axis=1)
+    expected = axes.shape[1] / 2
+    return bool((np.abs(fall - expected) < _LEEWAY + expected / 2).all())
