@@ -22,6 +22,7 @@ _CELLS = 512
 _FLAT_SHARE, _FLATTENING = 0.1, 1 / 3  # Some proposals come from this power of the cells' masses.
 _LEAST_CHANCE = 1e-9
 _STRIDE = 32  # Of a near leap, in cells.
+_CARRYING = 0.5  # The chance that it carries the other coordinates.
 _MOST_MODES = 4096  # That get a label of their own.
 
 
@@ -52,10 +53,10 @@ class Leaps(NamedTuple):
     @classmethod
     def build(cls, ridges: Sequence[Ridge], coordinates: np.ndarray, origin: np.ndarray) -> Self:
         tables, count = [], 1
-        units = ridges[0].widths[np.abs(ridges[0].t - origin[ridges[0].axis]).argmin()]
+        units = ridges[0].widths[ridges[0].nearest(origin[ridges[0].axis])]
         for ridge in ridges:
             ridge = ridge.at(np.linspace(0, len(ridge.t) - 1, _CELLS + 1))
-            home = np.abs(ridge.t - origin[ridge.axis]).argmin()
+            home = ridge.nearest(origin[ridge.axis])
             chances = _chances(ridge)
             mode = ridge.modes()[:-1]
             mode *= count * (count * (mode[-1] + 1) <= _MOST_MODES)
@@ -96,7 +97,7 @@ class Leaps(NamedTuple):
 
     def _leap(self, key: Array, table: Array, far: Array, state: State, density: Density) -> State:
         """Proposes a place by the table's chances if `far`, and else one near the present place."""
-        u = jax.random.uniform(key, (3,))
+        u = jax.random.uniform(key, (4,))
         axis, v = self.axes[table], state.position[self.coordinates]
         cell, fraction = self._place(table, v[axis])
         drawn = (u[0] > self.cumulative[table, :-1]).sum() + u[1]
@@ -106,7 +107,8 @@ class Leaps(NamedTuple):
 
         shift, log_width = self._frame(table, cell, fraction)
         new_shift, new_log_width = self._frame(table, new_cell, new_fraction)
-        carried = jnp.ones(len(v), bool).at[self.axes].set(False)
+        # Some near leaps carry nothing, for the mass that lies off the ridge.
+        carried = jnp.full(len(v), far | (u[3] < _CARRYING)).at[self.axes].set(False)
         log_stretch = carried * (new_log_width - log_width)
         moved = self.origin + new_shift + jnp.exp(log_stretch) * (v - self.origin - shift)
         low, high = self.nodes[table, new_cell], self.nodes[table, new_cell + 1]

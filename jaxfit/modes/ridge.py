@@ -1,7 +1,7 @@
 """The log-density along one coordinate while the others follow, and what its shape says."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class Ridge(NamedTuple):
     @property
     def t(self) -> np.ndarray:
         return self.points[:, self.axis]
+
+    def nearest(self, t: Any) -> Any:
+        """The node that is nearest to each of `t`."""
+        return np.searchsorted((self.t[:-1] + self.t[1:]) / 2, t)
 
     def take(self, nodes: np.ndarray | slice) -> Self:
         return type(self)(self.axis, *(field[nodes] for field in self[1:]))
@@ -113,12 +117,12 @@ class Ridge(NamedTuple):
             ridge = ridge.merged(measure(ridge.at(nodes)._replace(widths=widths)))
         return ridge
 
-    def modes(self) -> np.ndarray:
+    def modes(self, barrier: float = _BARRIER) -> np.ndarray:
         """Numbers the nodes by the deep valleys that come before them."""
         labels, height = np.zeros(len(self.t), int), self.logdensity
         peak = valley = 0
         for node in range(len(height)):
-            if min(height[peak], height[node]) > height[valley] + _BARRIER:
+            if min(height[peak], height[node]) > height[valley] + barrier:
                 labels[valley:] += 1
                 peak = valley = node
             elif height[node] > height[peak]:

@@ -35,7 +35,7 @@ class FitLeaps:
     gradients: int = 512
     first_step: float = 0.5
     depth_cap: int = 6
-    slow: float = 0.8
+    slow: float = 0.5
     least_mass: float = 0.01
     least_visits: float = 0.25
     second_look: int = 4000

@@ -9,10 +9,10 @@ from jaxfit.chains.chains import Chains
 from jaxfit.chains.window import subsample
 from jaxfit.modes import laplace
 from jaxfit.modes.ridge import Ridge
+from jaxfit.warmup.hiding import Hiding
 from jaxfit.warmup.leaping import FitLeaps
-from jaxfit.warmup.metrics import whitened
 from jaxfit.warmup.stage import Stage
-from jaxfit.warmup.vantage import Vantage, converted
+from jaxfit.warmup.vantage import Vantage
 
 _EVEN, _STEADY, _STEEP = 2.0, 4.0, 15
 
@@ -32,14 +32,9 @@ class _NotNormal(Exception):
 class Survey(Stage):
     """Follows the ridge along each top-level coordinate, far beyond where the chains have been.
 
-    A ridge hides mass if no log-concave density accounts for all of it, and neither does the normal
-    distribution that warm-up has fitted. Its coordinate then gets leaps. The iterations give the
-    draws that the survey starts from.
+    A coordinate that hides some mass gets leaps. The iterations give the draws to start from.
 
     Attributes:
-        least_mass: The share from which hidden mass matters.
-        highest, steepest: The fitted normal accounts for a place unless the log of the density over
-            it is higher than this, or changes by more in a standard deviation.
         draws: How many give the coordinates' covariance.
         peaks: How many of each ridge's highest are climbed from, in case they lie off the ridge.
         fewest_nodes, most_nodes: On each ridge, before it is refined.
@@ -48,9 +43,6 @@ class Survey(Stage):
             this many evaluations for each.
     """
 
-    least_mass: float = 0.004
-    highest: float = 8.0
-    steepest: float = 5.0
     draws: int = 128
     peaks: int = 3
     fewest_nodes: int = 48
@@ -58,6 +50,7 @@ class Survey(Stage):
     work: float = 2**17
     fewest_followed: int = 6
     following_work: float = 125
+    hiding: Hiding = Hiding()
     leaping: FitLeaps = FitLeaps()
 
     def __call__(self, chains: Chains, iterations: int) -> Chains:
@@ -66,9 +59,9 @@ class Survey(Stage):
         if vantage is None:
             return chains
         try:
-            ridges = self._hiding(chains, vantage)
+            ridges = self._ridges(chains, vantage)
         except _NotNormal:
-            ridges = self._hiding(chains, vantage := vantage.straight())
+            ridges = self._ridges(chains, vantage := vantage.straight())
         return self.leaping(chains, vantage, ridges) if ridges else chains
 
     def _nodes(self, vantage: Vantage) -> np.ndarray:
@@ -82,10 +75,10 @@ class Survey(Stage):
         nodes[inside, np.abs(nodes - zeros[:, None])[inside].argmin(1)] = zeros[inside]
         return nodes
 
-    def _hiding(self, chains: Chains, vantage: Vantage) -> list[Ridge]:
+    def _ridges(self, chains: Chains, vantage: Vantage) -> list[Ridge]:
         """The marginals along the fewest coordinates that lead to all the hidden mass."""
         terrain, summit, nodes = vantage.terrain, vantage.summit, self._nodes(vantage)
-        hides = functools.partial(self._hides, chains, vantage)
+        hides = functools.partial(self.hiding, chains, vantage)
         latest = vantage.draws[:, -1, terrain.coordinates]
         followed = max(
             self.fewest_followed, self.work // (self.following_work * chains.target.cost)
@@ -98,7 +91,7 @@ class Survey(Stage):
             sketches = [terrain.through(ridge, peaks) for ridge in sketches]
 
         def climbed(sketch: Ridge) -> Ridge:
-            home = np.abs(sketch.t - summit[sketch.axis]).argmin()
+            home = sketch.nearest(summit[sketch.axis])
             away = (sketch.shares() * sketch.hidden(summit[sketch.axis])).argmax()
             if not laplace.holds(
                 terrain, sketch.take(np.array([home, away])), chains.rng("probes")
@@ -133,17 +126,3 @@ class Survey(Stage):
             if not (empty := [ridge.axis for ridge in ridges if not hides(ridge)]):
                 return ridges
             del found[empty[-1]]
-
-    def _hides(self, chains: Chains, vantage: Vantage, ridge: Ridge) -> bool:
-        shares = ridge.shares()
-        if not shares @ ridge.hidden(vantage.summit[ridge.axis]) > self.least_mass:
-            return False
-        z = converted(vantage.terrain.whole(ridge.points), vantage.chains, chains)
-        white = whitened(chains.metric, z - chains.metric.mean)
-        energy = np.einsum("nd,nd->n", white, white) / 2
-        excess = chains.evaluate(z)[0] + energy
-        low = excess < excess[np.nan_to_num(energy, nan=np.inf).argmin()] + self.highest
-        level = np.abs(np.diff(excess)) < self.steepest * np.linalg.norm(
-            np.diff(white, axis=0), axis=1
-        )
-        return shares @ ~(low & np.append(level, True)) > self.least_mass
