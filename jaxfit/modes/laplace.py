@@ -1,6 +1,7 @@
 """Integrates a ridge's followers out, by a normal approximation at each node."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxfit.modes.ridge import NOWHERE, Ridge
 from jaxfit.modes.terrain import NUDGE, Terrain
@@ -8,6 +9,7 @@ from jaxfit.modes.terrain import NUDGE, Terrain
 _ROUNDS, _SETTLED = 8, 0.03  # They end once a node's log mass changes by less.
 _CURVATURES = 1e-4, 1e16  # Bounds on those that a round finds, in units of the last round's.
 _NEGLIGIBLE = 1e-12  # A node's share of the mass.
+_NEIGHBOURS = 2  # On each side, in a running median.
 _PROBES, _LEEWAY = 32, 1.5  # Draws from a normal approximation, and its error in log-density.
 
 
@@ -46,16 +48,28 @@ def marginal(terrain: Terrain, ridge: Ridge) -> Ridge:
     """The marginal density along the ridge, wherever it has mass."""
     ridge = ridge.refined(terrain.measured)
     heavy = np.flatnonzero(ridge.shares() > _NEGLIGIBLE)
-    return _approximate(terrain, ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2)))[0]
+    ridge, _ = _approximate(terrain, ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2)))
+    # A climb that goes astray must not pass for a valley or a spike.
+    near = sliding_window_view(np.pad(ridge.logdensity, _NEIGHBOURS, "edge"), 2 * _NEIGHBOURS + 1)
+    return ridge._replace(logdensity=np.median(near, axis=1))
 
 
-def holds(terrain: Terrain, ridge: Ridge, rng: np.random.Generator) -> bool:
-    """Whether the followers are near normal at all these nodes. In a funnel they are not.
+def holds(
+    terrain: Terrain, ridge: Ridge, node: int, draws: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """Whether the followers are near normal, at one node and at some draws. In a funnel they are not.
 
-    From its peak to a typical draw, a normal log-density falls by a half for each dimension.
+    From its peak to a typical draw, a normal log-density falls by a half for each dimension. That
+    must hold for the real density at the normal's draws, and for the normal at the real ones.
     """
-    ridge, axes = _approximate(terrain, ridge)
-    draws = ridge.points[:, None] + rng.normal(size=(_PROBES, axes.shape[1])) @ axes
-    fall = np.median(terrain(ridge.points).height[:, None] - terrain(draws).height, axis=1)
-    expected = axes.shape[1] / 2
-    return bool((np.abs(fall - expected) < _LEEWAY + expected / 2).all())
+    ridge, axes = _approximate(
+        terrain, ridge.take(np.append(node, ridge.nearest(draws[:, ridge.axis])))
+    )
+    probes = ridge.points[:, None] + rng.normal(size=(_PROBES, axes.shape[1])) @ axes
+    real = np.median(terrain(ridge.points).height[:, None] - terrain(probes).height, axis=1)
+    white = ((draws - ridge.points[1:]) / terrain.widths)[:, None] @ np.linalg.pinv(
+        axes[1:] / terrain.widths
+    )
+    normal, expected = np.median(np.sum(white**2, (1, 2))) / 2, axes.shape[1] / 2
+    errors = real[0] - expected, np.median(real[1:]) - expected, max(normal - expected, 0) / 2
+    return bool(np.max(np.abs(errors)) < _LEEWAY + expected / 2)

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxfit._engine.config import float_limits
+
 NOWHERE = -1e30  # The log-density outside the support. Differences of it stay finite.
 _CLIFF = 1e20  # A fall that only the edge of the support explains.
 _RELEVANT = 1e-4  # The share of the mass from which a node is worth resolving.
 _MOST_CONCAVE, _MOST_CONVEX = 0.5, 0.1  # The second differences that a resolved cell may have.
 _REFINEMENTS, _MOST_NODES = 16, 1024
+_NARROWEST = 256  # In units of rounding: a narrower cell is not divided.
 _QUARTERS = np.array([0.25, 0.5, 0.75])
 _FURTHER = np.array([1.0, 2.0, 4.0, 8.0])  # Beyond an end, in widths of its cell.
 _OPTIMISM = 50  # A peak may rise between nodes by this many times its second difference.
@@ -78,11 +81,6 @@ class Ridge(NamedTuple):
         """
         return self.excess(origin, np.diff(self.logdensity) / np.diff(self.t)) > _HIDDEN
 
-    def hidden_regions(self, origin: float) -> list[np.ndarray]:
-        """The hidden nodes, parted by mode and by their side of `origin`."""
-        hidden, labels = self.hidden(origin), 2 * self.modes() + (self.t > origin)
-        return [np.flatnonzero(hidden & (labels == label)) for label in np.unique(labels[hidden])]
-
     def peaks(self) -> np.ndarray:
         """The nodes that are higher than both of their neighbours, from the highest down."""
         rises = np.diff(self.logdensity)
@@ -98,6 +96,7 @@ class Ridge(NamedTuple):
         matters[peaks] |= (depth[peaks] < _OPTIMISM * rise) & (rise < _CLIFF)
         bends = np.maximum(bends / _MOST_CONVEX, -bends / _MOST_CONCAVE)
         rough = np.maximum(bends[:-1], bends[1:]) * cells > 1
+        rough &= cells > _NARROWEST * float_limits().eps * np.abs(self.t[1:])
         return np.flatnonzero(rough & (matters[:-1] | matters[1:]))
 
     def refined(self, measure: Callable[["Ridge"], "Ridge"]) -> "Ridge":

@@ -1,6 +1,5 @@
 """Turns leaps on, fits the metric to what they leave, and checks that they reach the mass."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from jaxfit.chains.chains import Chains, Unreached
 from jaxfit.chains.window import subsample
 from jaxfit.modes.leaps import Leaps
-from jaxfit.modes.ridge import Ridge
 from jaxfit.warmup import metrics
+from jaxfit.warmup.hiding import Region
 from jaxfit.warmup.lengths import with_depth_cap
 from jaxfit.warmup.thinning import tail_autocorrelation
 from jaxfit.warmup.vantage import Vantage, converted
@@ -40,11 +39,10 @@ class FitLeaps:
     least_visits: float = 0.25
     second_look: int = 4000
 
-    def __call__(self, before: Chains, vantage: Vantage, ridges: Sequence[Ridge]) -> Chains:
-        leaps, draws = (
-            Leaps.build(ridges, vantage.terrain.coordinates, vantage.summit),
-            vantage.draws,
-        )
+    def __call__(
+        self, before: Chains, vantage: Vantage, leaps: Leaps, regions: list[Region]
+    ) -> Chains:
+        draws = vantage.draws
         chains = with_depth_cap(vantage.chains.replace(leaps=leaps), self.depth_cap).adapting()
         for length in self.windows:
             chains = self._fit_metric(chains, leaps, draws).with_step_size(self.first_step)
@@ -56,12 +54,14 @@ class FitLeaps:
             plain, window = before.replace(gradients=chains.gradients).window(longer)
             theirs = converted(window.draws, plain, chains)
             better = tail_autocorrelation(theirs) < tail_autocorrelation(draws)
-            if better and not any(self._unreached(vantage, ridges, theirs)):
+            if better and not self._unreached(vantage, regions, theirs):
                 return plain
             chains = chains.replace(gradients=plain.gradients)
-        if any(self._unreached(vantage, ridges, draws)):
+        if self._unreached(vantage, regions, draws):
             chains, (draws, _) = chains.window(longer)
-        return chains.replace(unreached=tuple(self._unreached(vantage, ridges, draws)))
+        missed = self._unreached(vantage, regions, draws)
+        places = (Unreached(*vantage.name(r.axis, r.peak), float(r.mass)) for r in missed)
+        return chains.replace(unreached=tuple(places))
 
     def _fit_metric(self, chains: Chains, leaps: Leaps, draws: np.ndarray) -> Chains:
         """To the draws as the kernel sees them."""
@@ -74,13 +74,11 @@ class FitLeaps:
         return chains.replace(metric=metrics.from_scores(chains.metric, x, scores))
 
     def _unreached(
-        self, vantage: Vantage, ridges: Sequence[Ridge], draws: np.ndarray
-    ) -> Iterator[Unreached]:
-        for ridge in ridges:
-            shares, t = ridge.shares(), draws[..., vantage.terrain.coordinates[ridge.axis]]
-            for nodes in ridge.hidden_regions(vantage.summit[ridge.axis]):
-                mass, (low, high) = shares[nodes].sum(), ridge.t[nodes[[0, -1]]]
-                visits = np.mean((low <= t) & (t <= high))
-                if mass > self.least_mass and visits < self.least_visits * mass:
-                    peak = ridge.points[nodes[ridge.logdensity[nodes].argmax()]]
-                    yield Unreached(*vantage.name(ridge.axis, peak), float(mass))
+        self, vantage: Vantage, regions: list[Region], draws: np.ndarray
+    ) -> list[Region]:
+        def visits(region: Region) -> float:
+            t = draws[..., vantage.terrain.coordinates[region.axis]]
+            return float(np.mean((region.low <= t) & (t <= region.high)))
+
+        heavy = (region for region in regions if region.mass > self.least_mass)
+        return [region for region in heavy if visits(region) < self.least_visits * region.mass]

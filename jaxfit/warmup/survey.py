@@ -8,6 +8,7 @@ import numpy as np
 from jaxfit.chains.chains import Chains
 from jaxfit.chains.window import subsample
 from jaxfit.modes import laplace
+from jaxfit.modes.leaps import Leaps
 from jaxfit.modes.ridge import Ridge
 from jaxfit.warmup.hiding import Hiding
 from jaxfit.warmup.leaping import FitLeaps
@@ -35,7 +36,8 @@ class Survey(Stage):
     A coordinate that hides some mass gets leaps. The iterations give the draws to start from.
 
     Attributes:
-        draws: How many give the coordinates' covariance.
+        draws, checked_draws: How many give the coordinates' covariance, and how many a ridge is
+            checked against.
         peaks: How many of each ridge's highest are climbed from, in case they lie off the ridge.
         fewest_nodes, most_nodes: On each ridge, before it is refined.
         work: What the nodes of all ridges may take between those, in units of `Target.cost`.
@@ -44,6 +46,7 @@ class Survey(Stage):
     """
 
     draws: int = 128
+    checked_draws: int = 7
     peaks: int = 3
     fewest_nodes: int = 48
     most_nodes: int = 256
@@ -62,7 +65,11 @@ class Survey(Stage):
             ridges = self._ridges(chains, vantage)
         except _NotNormal:
             ridges = self._ridges(chains, vantage := vantage.straight())
-        return self.leaping(chains, vantage, ridges) if ridges else chains
+        if not ridges:
+            return chains
+        leaps = Leaps.build(ridges, vantage.terrain.coordinates, vantage.summit)
+        regions = [each for ridge in ridges for each in self.hiding.regions(chains, vantage, ridge)]
+        return self.leaping(chains, vantage, leaps, regions)
 
     def _nodes(self, vantage: Vantage) -> np.ndarray:
         """Where to evaluate each ridge. Zero is among the places, since spikes are often there."""
@@ -91,11 +98,9 @@ class Survey(Stage):
             sketches = [terrain.through(ridge, peaks) for ridge in sketches]
 
         def climbed(sketch: Ridge) -> Ridge:
-            home = sketch.nearest(summit[sketch.axis])
             away = (sketch.shares() * sketch.hidden(summit[sketch.axis])).argmax()
-            if not laplace.holds(
-                terrain, sketch.take(np.array([home, away])), chains.rng("probes")
-            ):
+            draws = subsample(vantage.draws[:1], self.checked_draws)[0][:, terrain.coordinates]
+            if not laplace.holds(terrain, sketch, away, draws, chains.rng("probes")):
                 raise _NotNormal
             return terrain.climbed(sketch)
 
