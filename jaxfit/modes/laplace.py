@@ -57,7 +57,7 @@ def marginal(terrain: Terrain, ridge: Ridge) -> Ridge:
 def holds(
     terrain: Terrain, ridge: Ridge, node: int, draws: np.ndarray, rng: np.random.Generator
 ) -> bool:
-    """Whether the followers are near normal, at one node and at some draws. In a funnel they are not.
+    """Whether the followers are near normal at one node and at some draws, as in no funnel.
 
     From its peak to a typical draw, a normal log-density falls by a half for each dimension. That
     must hold for the real density at the normal's draws, and for the normal at the real ones.

@@ -47,7 +47,12 @@ class Ridge(NamedTuple):
     def merged(self, other: Self) -> Self:
         fields = map(np.concatenate, zip(self[1:], other[1:], strict=True))
         both = type(self)(self.axis, *fields)
-        return both.take(np.unique(both.t, return_index=True)[1])
+        both = both.take(np.argsort(both.t, kind="stable"))
+        return both.take(np.append(True, both._divisible(_NARROWEST / 8)))
+
+    def _divisible(self, roundings: float) -> np.ndarray:
+        """The cells that are wider than this many units of rounding."""
+        return np.diff(self.t) > roundings * float_limits().eps * np.abs(self.t[1:])
 
     def at(self, nodes: np.ndarray) -> Self:
         """Interpolated at fractional nodes."""
@@ -96,7 +101,7 @@ class Ridge(NamedTuple):
         matters[peaks] |= (depth[peaks] < _OPTIMISM * rise) & (rise < _CLIFF)
         bends = np.maximum(bends / _MOST_CONVEX, -bends / _MOST_CONCAVE)
         rough = np.maximum(bends[:-1], bends[1:]) * cells > 1
-        rough &= cells > _NARROWEST * float_limits().eps * np.abs(self.t[1:])
+        rough &= self._divisible(_NARROWEST)
         return np.flatnonzero(rough & (matters[:-1] | matters[1:]))
 
     def refined(self, measure: Callable[["Ridge"], "Ridge"]) -> "Ridge":

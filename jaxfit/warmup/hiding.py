@@ -53,9 +53,8 @@ class Hiding:
         for nodes in np.split(np.arange(len(shares)), edges):
             if unfitted[nodes[0]]:
                 peak = ridge.points[nodes[ridge.logdensity[nodes].argmax()]]
-                regions.append(
-                    Region(ridge.axis, *ridge.t[nodes[[0, -1]]], peak, shares[nodes].sum())
-                )
+                low, high = ridge.t[nodes[[0, -1]]]
+                regions.append(Region(ridge.axis, low, high, peak, shares[nodes].sum()))
         return regions
 
     def _unfitted(self, chains: Chains, vantage: Vantage, ridge: Ridge) -> np.ndarray:

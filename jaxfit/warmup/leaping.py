@@ -10,8 +10,12 @@ from jaxfit.modes.leaps import Leaps
 from jaxfit.warmup import metrics
 from jaxfit.warmup.hiding import Region
 from jaxfit.warmup.lengths import with_depth_cap
-from jaxfit.warmup.thinning import tail_autocorrelation
+from jaxfit.warmup.thinning import effective_share, tail_autocorrelation
 from jaxfit.warmup.vantage import Vantage, converted
+
+
+def _mixing(draws: np.ndarray) -> float:
+    return effective_share(tail_autocorrelation(draws))
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,8 @@ class FitLeaps:
         windows: Their lengths. A fit of the metric comes before each, and after the last.
         gradients: How many draws' gradients a fit takes.
         first_step, depth_cap: Of the trajectories in each window.
-        slow: The lag-one autocorrelation from which leaps mix slowly.
+        slow, clearly_better: The ESS for each draw below which leaps mix slowly, and the factor by
+            which the chains must do better without them.
         least_mass, least_visits: A hidden region of this mass is not reached if it gets less than
             this share of the draws that it is due.
         second_look: The draws of all chains together that must confirm it.
@@ -34,7 +39,8 @@ class FitLeaps:
     gradients: int = 512
     first_step: float = 0.5
     depth_cap: int = 6
-    slow: float = 0.5
+    slow: float = 0.3
+    clearly_better: float = 2.0
     least_mass: float = 0.01
     least_visits: float = 0.25
     second_look: int = 4000
@@ -50,10 +56,10 @@ class FitLeaps:
         chains = self._fit_metric(chains, leaps, draws)
 
         longer = -(-self.second_look // len(draws))
-        if tail_autocorrelation(draws) > self.slow:
+        if _mixing(draws) < self.slow:
             plain, window = before.replace(gradients=chains.gradients).window(longer)
             theirs = converted(window.draws, plain, chains)
-            better = tail_autocorrelation(theirs) < tail_autocorrelation(draws)
+            better = _mixing(theirs) > self.clearly_better * _mixing(draws)
             if better and not self._unreached(vantage, regions, theirs):
                 return plain
             chains = chains.replace(gradients=plain.gradients)
