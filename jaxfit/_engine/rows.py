@@ -54,6 +54,11 @@ def _over_rows(fn: Callable[..., Any], vectorize: bool) -> Callable[..., Any]:
     return run
 
 
+def rows_per_call(target: Any) -> int:
+    """A batch for gradients. It is larger where a call costs more than the unused rows do."""
+    return int(np.clip(2**13 // target.dim, 128, 1024))
+
+
 class Rows:
     """Applies `fn(target, row)` to any number of rows with one executable and bounded memory.
 

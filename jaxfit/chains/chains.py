@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxfit._engine.compiled import per_object, signature
 from jaxfit._engine.pytree import Box
-from jaxfit._engine.rows import Rows
+from jaxfit._engine.rows import Rows, rows_per_call
 from jaxfit.auto.layer import Learned
 from jaxfit.chains.loop import STATS, Chain, Transition
 from jaxfit.chains.options import Options
@@ -38,7 +38,7 @@ def _value_and_grad(target: Target, x: Any) -> Any:
 
 @per_object
 def _evaluator(target: Target) -> Rows:
-    return Rows(_value_and_grad, target, width=target.dim, most=128)
+    return Rows(_value_and_grad, target, width=target.dim, most=rows_per_call(target))
 
 
 def _silent(iterations: int, divergences: int) -> None:

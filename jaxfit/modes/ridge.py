@@ -10,7 +10,7 @@ from jaxfit._engine.config import float_limits
 NOWHERE = -1e30  # The log-density outside the support. Differences of it stay finite.
 _CLIFF = 1e20  # A fall that only the edge of the support explains.
 _RELEVANT = 1e-4  # The share of the mass from which a node is worth resolving.
-_MOST_CONCAVE, _MOST_CONVEX = 0.5, 0.1  # The second differences that a resolved cell may have.
+_MOST_CONCAVE, _MOST_CONVEX = 0.8, 0.1  # The second differences that a resolved cell may have.
 _REFINEMENTS, _MOST_NODES = 16, 1024
 _NARROWEST = 256  # In units of rounding: a narrower cell is not divided.
 _QUARTERS = np.array([0.25, 0.5, 0.75])

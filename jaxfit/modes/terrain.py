@@ -10,14 +10,14 @@ from jaxfit.modes.peaks import Evaluate
 from jaxfit.modes.ridge import NOWHERE, Ridge, interpolate
 
 _NUMBERS = 2**20  # The most that one evaluation holds.
-_CLIMBING_STEPS, _LEAST_GAIN = 4, 0.01
+_CLIMBING_STEPS, _LEAST_GAIN = 3, 0.01
 _LEAST_CHANGE, _MOST_CHANGE = 1e-8, 10  # Of a step's length, as a factor.
 _OTHER_BRANCH = 2.0  # What a node must gain to take a neighbour's place on the ridge.
 _SPREAD = 32  # The most nodes over which that goes on.
 _KNOTS = 25
 NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
 _ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
-_CLIMBS, _HOPELESS = 4, 20.0  # The most climbs to another peak, and how much lower it may be.
+_CLIMBS, HOPELESS = 4, 20.0  # The most climbs to another peak, and how much lower it may be.
 
 
 class Points(NamedTuple):
@@ -105,12 +105,6 @@ class Terrain:
             points.update(moving, new, higher)
         return points
 
-    def mirrored(self, summit: np.ndarray, zeros: np.ndarray) -> np.ndarray:
-        """The summit with every sign changed, as a row, if a symmetry makes that high too."""
-        image = np.where(np.isnan(zeros), summit, 2 * zeros - summit)
-        x, height, _ = self(np.stack([summit, image]))
-        return x[1:][height[1:] > height[0] - _HOPELESS]
-
     def _follow(self, axes: np.ndarray, x: np.ndarray, ways: tuple[int, ...]) -> Points:
         """Climbs onto the ridges, from points with axes (ridge, node, coordinate).
 
@@ -191,7 +185,7 @@ class Terrain:
         if not len(starts := starts[elsewhere(starts)]):
             return self(starts)
         points = self(np.vstack([summit, starts]))
-        lowest, points = points.height[0] - _HOPELESS, points.take(slice(1, None))
+        lowest, points = points.height[0] - HOPELESS, points.take(slice(1, None))
         for _ in range(_CLIMBS):
             if not len(before := points.height):
                 break

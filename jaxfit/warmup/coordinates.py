@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxfit._engine.compiled import per_object
-from jaxfit._engine.rows import Rows
+from jaxfit._engine.rows import Rows, rows_per_call
 from jaxfit.auto.layer import Layer, Learned
 from jaxfit.chains.chains import Chains
 from jaxfit.core.bijectors import Compose
@@ -53,7 +53,7 @@ class Maps(NamedTuple):
 @per_object
 def _maps(target: Target) -> Maps:
     rows = functools.partial(Rows, target=target, width=target.dim)
-    return Maps(rows(_forward, most=512), rows(_inverse, most=128))
+    return Maps(rows(_forward, most=512), rows(_inverse, most=rows_per_call(target)))
 
 
 def maps_of(chains: Chains) -> Maps | None:

@@ -17,6 +17,7 @@ from jaxfit.warmup.lengths import Lengths, with_depth_cap
 from jaxfit.warmup.metrics import Misfit
 from jaxfit.warmup.rescue import Rescue
 from jaxfit.warmup.stage import Jobs, Stage, split
+from jaxfit.warmup.survey import Survey
 
 
 class _Candidate(NamedTuple):
@@ -74,6 +75,7 @@ class FitGeometry(Stage):
             teach less than more windows do.
         step_growth, largest_step: After a fit that is far from normal, the step size starts from
             this multiple of the last one, up to that limit.
+        survey: What looks for hidden mass at the end, if the last window is settled.
         approach: If a short window shows that the posterior is far away or in other units, all
             that was fitted is dropped, and this brings the chains from where they started.
     """
@@ -101,6 +103,7 @@ class FitGeometry(Stage):
     lengths: Lengths = Lengths()
     rescue: Rescue = Rescue()
     approach: Approach | None = Approach()
+    survey: Survey | None = Survey()
 
     @property
     def fits_coordinates(self) -> bool:
@@ -124,8 +127,9 @@ class FitGeometry(Stage):
             chains = self._set_trajectory(fitted, misfit, MOST_DEPTH)
         chains, window = chains.window(last)
         settled = last * len(chains.keys) >= self.settled_draws
-        chains, misfit = self._fit(chains, window.draws, settled=settled, final=True)
-        return self._set_trajectory(chains, misfit, MOST_DEPTH).replace(misfit=misfit.divergence)
+        fitted, misfit = self._fit(chains, window.draws, settled=settled, final=True)
+        fitted = self._set_trajectory(fitted, misfit, MOST_DEPTH).replace(misfit=misfit.divergence)
+        return self.survey(fitted, chains, window.draws) if self.survey and settled else fitted
 
     def _settle(self, start: Chains, iterations: int, opening: int) -> tuple[Chains, int, int]:
         """Runs the short windows. Also returns the iterations left, and how many windows ran."""

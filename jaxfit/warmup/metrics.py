@@ -15,7 +15,7 @@ _LEAST_VARIANCE = 1e-15  # As a share of the largest.
 _LEAST_SPREAD = 1e-6  # A direction in which neither draws nor gradients vary adds no volume.
 
 
-def _within_chains(values: np.ndarray) -> np.ndarray:
+def within_chains(values: np.ndarray) -> np.ndarray:
     """Deviations from each chain's own mean, so that chains apart do not inflate the metric."""
     return (values - values.mean(1, keepdims=True)).reshape(-1, values.shape[-1])
 
@@ -30,7 +30,7 @@ def from_variances(previous: Metric, draws: np.ndarray) -> Metric:
     Like Stan's it is shrunk by five pseudo-draws, but towards the previous metric, which keeps
     it free of the parameters' units.
     """
-    deviations = _within_chains(draws)
+    deviations = within_chains(draws)
     squares = np.einsum("nd,nd->d", deviations, deviations)
     squares += _PSEUDO_DRAWS * _SHRINKAGE * previous.scale**2
     scale = np.sqrt(squares / (len(deviations) + _PSEUDO_DRAWS))
@@ -64,7 +64,7 @@ def from_scores(previous: Metric, draws: np.ndarray, scores: np.ndarray) -> Metr
     covariance C that means C cov(gradient) C = cov(x), which is exact for a normal posterior from
     few draws.
     """
-    x, g = _within_chains(draws), _within_chains(scores)
+    x, g = within_chains(draws), within_chains(scores)
     (n, dim), capacity = x.shape, len(previous.stretch)
     with np.errstate(all="ignore"):
         scale = (np.einsum("nd,nd->d", x, x) / np.einsum("nd,nd->d", g, g)) ** 0.25
@@ -144,8 +144,8 @@ def whitened(metric: Metric, deviations: np.ndarray) -> np.ndarray:
 
 
 def misfit(metric: Metric, draws: np.ndarray, scores: np.ndarray) -> Misfit:
-    x = whitened(metric, _within_chains(draws))
-    residual = x + _stretched(metric, _within_chains(scores) * metric.scale, 1)
+    x = whitened(metric, within_chains(draws))
+    residual = x + _stretched(metric, within_chains(scores) * metric.scale, 1)
     drift = _stretched(metric, scores.mean((0, 1)) * metric.scale, 1)
     coverage = np.mean(np.hstack([x, x @ metric.directions[: metric.rank].T]) ** 2, 0).min()
     result = Misfit(np.vdot(residual, residual) / len(x), np.abs(drift).max(), coverage)

@@ -11,13 +11,11 @@ from jaxfit.warmup.geometry import FitGeometry
 from jaxfit.warmup.kernel import TuneKernel
 from jaxfit.warmup.modes import CoverMode, FitMixture, has_jumps
 from jaxfit.warmup.stage import Pilot, Sequence, Stage, When, WhenKnown
-from jaxfit.warmup.survey import Survey
 from jaxfit.warmup.trajectory import TuneTrajectory
 from jaxfit.warmup.windows import Windows
 
 NAMES = "auto", "standard", "tuned"
 LEAST_TUNED = 60  # A shorter warm-up cannot fit coordinates.
-_LEAST_SURVEYED, _SURVEY_SHARES = 200, (24, 1)
 _LAST_QUARTER = 3, 1  # Shares that leave it to the second of two stages.
 
 
@@ -29,17 +27,9 @@ def _may_adjust(chains: Chains) -> bool:
     return is_adjustable(chains.kernel)
 
 
-def _needs_survey(chains: Chains) -> bool:
-    """A model with a `guess` has its own search, and a short warm-up knows too little."""
-    options = chains.options
-    return chains.jumps is None and options.max_modes > 1 and options.warmup >= _LEAST_SURVEYED
-
-
 def _geometry() -> Stage:
     """Coordinates and a metric, or for several modes a mixture with a metric for each part."""
-    surveyed = Sequence(FitGeometry(), Survey(), shares=_SURVEY_SHARES)
-    fitted = When(has_jumps, FitMixture(), FitGeometry())
-    return Pilot(WhenKnown(_needs_survey, surveyed, fitted))
+    return Pilot(When(has_jumps, FitMixture(), FitGeometry()))
 
 
 def standard() -> Stage:

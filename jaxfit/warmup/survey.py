@@ -12,7 +12,6 @@ from jaxfit.modes.leaps import Leaps
 from jaxfit.modes.ridge import Ridge
 from jaxfit.warmup.hiding import Hiding
 from jaxfit.warmup.leaping import FitLeaps
-from jaxfit.warmup.stage import Stage
 from jaxfit.warmup.vantage import Vantage
 
 _EVEN, _STEADY, _STEEP = 2.0, 4.0, 15
@@ -30,10 +29,10 @@ class _NotNormal(Exception):
 
 
 @dataclass(frozen=True)
-class Survey(Stage):
+class Survey:
     """Follows the ridge along each top-level coordinate, far beyond where the chains have been.
 
-    A coordinate that hides some mass gets leaps. The iterations give the draws to start from.
+    A coordinate that hides some mass gets leaps. A model with a `guess` is left to its own search.
 
     Attributes:
         draws, checked_draws: How many give the coordinates' covariance, and how many a ridge is
@@ -56,10 +55,11 @@ class Survey(Stage):
     hiding: Hiding = Hiding()
     leaping: FitLeaps = FitLeaps()
 
-    def __call__(self, chains: Chains, iterations: int) -> Chains:
-        chains, window = chains.window(iterations)
-        vantage = Vantage.of(chains, subsample(window.draws, self.draws))
-        if vantage is None:
+    def __call__(self, chains: Chains, unfitted: Chains, draws: np.ndarray) -> Chains:
+        """`draws` lead up to where the chains are, in the coordinates of the `unfitted` ones."""
+        if chains.jumps or chains.leaps or chains.options.max_modes < 2:
+            return chains
+        if (vantage := Vantage.of(chains, unfitted, subsample(draws, self.draws))) is None:
             return chains
         try:
             ridges = self._ridges(chains, vantage)
@@ -86,14 +86,13 @@ class Survey(Stage):
         """The marginals along the fewest coordinates that lead to all the hidden mass."""
         terrain, summit, nodes = vantage.terrain, vantage.summit, self._nodes(vantage)
         hides = functools.partial(self.hiding, chains, vantage)
-        latest = vantage.draws[:, -1, terrain.coordinates]
         followed = max(
             self.fewest_followed, self.work // (self.following_work * chains.target.cost)
         )
         sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes, int(followed))
         if terrain.following:
             starts = [ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches]
-            starts += [latest, terrain.mirrored(summit, vantage.zeros)]
+            starts.append(vantage.starts)
             peaks = terrain.other_peaks(summit, np.vstack(starts))
             sketches = [terrain.through(ridge, peaks) for ridge in sketches]
 

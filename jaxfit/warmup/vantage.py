@@ -16,8 +16,9 @@ from jaxfit.chains.chains import Chains
 from jaxfit.core.bijectors import Compose, Constrain, Supports
 from jaxfit.core.supports import Real, Support
 from jaxfit.core.target import Target
-from jaxfit.modes.terrain import Terrain
+from jaxfit.modes.terrain import HOPELESS, Terrain
 from jaxfit.warmup import coordinates
+from jaxfit.warmup.metrics import within_chains
 
 _TOP_LEVEL_LAYERS = Rescale, Warp  # They blend and bend the coordinates that are surveyed.
 MOST_COORDINATES = 64
@@ -62,6 +63,13 @@ def _zero(support: Support) -> Any:
     return support.unconstrain(zeros) if isinstance(support, Real) else zeros + np.nan
 
 
+def _covariance(draws: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
+    x, g = within_chains(draws), within_chains(scores)
+    if not np.isfinite(np.log(units := (x.var(0) / g.var(0)) ** 0.25)).all():
+        return None
+    return fisher_covariance(x / units, g * units) * np.outer(units, units)
+
+
 def _reach(target: Target, scale: np.ndarray, constrained: np.ndarray) -> np.ndarray:
     """A logarithm or a log-odds goes only as far as keeps half of the digits."""
     most = _SHORT_REACH if _is_open_ended(target) else _REACH
@@ -75,8 +83,9 @@ class Vantage:
 
     Attributes:
         chains, draws: In coordinates in which only the groups are fitted.
-        summit: The terrain's highest point near the first chain.
+        summit: About the terrain's highest point near the first chain.
         zeros: Where each of the terrain's coordinates makes a real parameter 0, or NaN.
+        starts: Points of the terrain that may lie in other modes.
     """
 
     chains: Chains
@@ -84,30 +93,33 @@ class Vantage:
     terrain: Terrain
     summit: np.ndarray
     zeros: np.ndarray
+    starts: np.ndarray
 
     @classmethod
-    def of(cls, fitted: Chains, draws: np.ndarray) -> Self | None:
+    def of(cls, fitted: Chains, source: Chains, draws: np.ndarray) -> Self | None:
         """None if there is nothing to survey, or the draws do not show the posterior's scales."""
         if not (supports := _top_level(fitted.target)):
             return None
         chains = fitted.replace(target=_groups_alone(fitted))
-        draws = converted(draws, fitted, chains)
-        logdensity, scores = chains.evaluate(draws)
-        state = chains.state.at(draws[:, -1], logdensity[:, -1], scores[:, -1])
         indices = np.hstack([np.r_[chains.target.slices[name]] for name in supports])
-        x, g = (
-            (v - v.mean(1, keepdims=True)).reshape(-1, len(indices))
-            for v in (draws[..., indices], scores[..., indices])
-        )
-        units = (x.var(0) / g.var(0)) ** 0.25
-        if not np.isfinite(np.log(units)).all():
-            return None
-        covariance = fisher_covariance(x / units, g * units) * np.outer(units, units)
         zeros = np.concatenate(list(map(_zero, supports.values())), axis=None)
+        draws = converted(draws, source, chains)
+
+        images = draws[:, -1:].copy()  # With every sign changed, in case that is a symmetry.
+        images[..., indices] += np.nan_to_num(2 * (zeros - images[..., indices]))
+        logdensity, scores = chains.evaluate(np.concatenate([draws, images], axis=1))
+        mirrored = images[logdensity[:, -1] > logdensity[:, -2] - HOPELESS, 0]
+        starts = np.vstack([draws[:, -1], mirrored])[:, indices]
+        state = chains.state.at(draws[:, -1], logdensity[:, -2], scores[:, -2])
+
+        x, g = draws[..., indices], scores[:, :-1, indices]
+        if (covariance := _covariance(x, g)) is None:
+            return None
         reach = _reach(chains.posterior.target, np.sqrt(np.diag(covariance)), np.isnan(zeros))
-        terrain = Terrain(chains.evaluate, draws[0, -1], indices, covariance, 1 / g.std(0), reach)
-        summit = terrain.climb(draws[:1, -1, indices], covariance).x[0]
-        return cls(chains.replace(state=state), draws, terrain, summit, zeros)
+        widths = 1 / g.std((0, 1))
+        terrain = Terrain(chains.evaluate, draws[0, -1], indices, covariance, widths, reach)
+        summit = np.median(x[0] + g[0] @ covariance, axis=0)  # A Newton step from each draw.
+        return cls(chains.replace(state=state), draws, terrain, summit, zeros, starts)
 
     def straight(self) -> Self:
         """At the first chain's own point, from which nothing follows."""
