@@ -17,6 +17,7 @@ _SPREAD = 32  # The most nodes over which that goes on.
 _KNOTS = 25
 NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
 _ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
+_RETURNING = 0.5  # A climb that leaves this share of that distance is on its way back.
 _CLIMBS, HOPELESS = 4, 20.0  # The most climbs to another peak, and how much lower it may be.
 
 
@@ -179,20 +180,21 @@ class Terrain:
         """The high peaks, far from the summit, to which some of `starts` lead."""
         precision, far = np.linalg.inv(self.covariance), _ELSEWHERE + 2 * len(summit)
 
-        def elsewhere(x: np.ndarray) -> np.ndarray:
-            return np.einsum("pn,pn->p", (x - summit) @ precision, x - summit) > far
+        def distance(x: np.ndarray) -> np.ndarray:
+            return np.einsum("pn,pn->p", (x - summit) @ precision, x - summit)
 
-        if not len(starts := starts[elsewhere(starts)]):
+        if not len(starts := starts[distance(starts) > far]):
             return self(starts)
         points = self(np.vstack([summit, starts]))
         lowest, points = points.height[0] - HOPELESS, points.take(slice(1, None))
-        for _ in range(_CLIMBS):
-            if not len(before := points.height):
+        for remaining in reversed(range(_CLIMBS)):
+            if not len((before := points).x):
                 break
-            points = self.climb(points.x, self.covariance)
-            hopeful = points.height + _CLIMBS * (points.height - before) > lowest
-            points = points.take(hopeful & elsewhere(points.x))
-        return points.take(points.height > lowest)
+            points = self.climb(before.x, self.covariance)
+            hopeful = points.height + remaining * (points.height - before.height) > lowest
+            away = distance(points.x) > np.maximum(far, _RETURNING * distance(before.x))
+            points = points.take(hopeful & away)
+        return points
 
     def through(self, ridge: Ridge, peaks: Points) -> Ridge:
         """With a node at each of the peaks that lies above it."""
