@@ -17,7 +17,7 @@ _SPREAD = 32  # The most nodes over which that goes on.
 _KNOTS = 25
 NUDGE = 0.02  # In widths: the step that measures a knot's curvature.
 _ELSEWHERE = 36  # A squared distance from the summit, in standard deviations.
-_RETURNING = 0.5  # A climb that leaves this share of that distance is on its way back.
+_HOMEWARD = 0.2  # The share of its depth that a bump's slope may make up on the way there.
 _CLIMBS, HOPELESS = 4, 20.0  # The most climbs to another peak, and how much lower it may be.
 
 
@@ -176,24 +176,28 @@ class Terrain:
         ridges = map(Ridge, axes, x, widths, self._log_masses(x, widths))
         return [ridge.refined(self.measured) for ridge in ridges]
 
-    def other_peaks(self, summit: np.ndarray, starts: np.ndarray) -> Points:
-        """The high peaks, far from the summit, to which some of `starts` lead."""
+    def other_peaks(self, summit: np.ndarray, draws: np.ndarray, bumps: np.ndarray) -> Points:
+        """The high peaks, far from the summit, to which some draws or bumps in a sketch lead."""
         precision, far = np.linalg.inv(self.covariance), _ELSEWHERE + 2 * len(summit)
 
         def distance(x: np.ndarray) -> np.ndarray:
             return np.einsum("pn,pn->p", (x - summit) @ precision, x - summit)
 
-        if not len(starts := starts[distance(starts) > far]):
-            return self(starts)
-        points = self(np.vstack([summit, starts]))
-        lowest, points = points.height[0] - HOPELESS, points.take(slice(1, None))
+        draws, bumps = (x[distance(x) > far] for x in (draws, bumps))
+        if not len(draws) + len(bumps):
+            return self(draws)
+        points = self(np.vstack([summit, draws, bumps]))
+        # Most bumps are only where a sketch meets its ridge, and slope straight to the summit.
+        top, homeward = points.height[0], np.einsum("pn,pn->p", points.slope, summit - points.x)
+        promising = homeward < _HOMEWARD * (top - points.height)
+        promising[: len(draws) + 1], promising[0] = True, False
+        points = points.take(promising)
         for remaining in reversed(range(_CLIMBS)):
             if not len((before := points).x):
                 break
             points = self.climb(before.x, self.covariance)
-            hopeful = points.height + remaining * (points.height - before.height) > lowest
-            away = distance(points.x) > np.maximum(far, _RETURNING * distance(before.x))
-            points = points.take(hopeful & away)
+            hopeful = points.height + remaining * (points.height - before.height) > top - HOPELESS
+            points = points.take(hopeful & (distance(points.x) > far))
         return points
 
     def through(self, ridge: Ridge, peaks: Points) -> Ridge:

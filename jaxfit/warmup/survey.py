@@ -91,9 +91,8 @@ class Survey:
         )
         sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes, int(followed))
         if terrain.following:
-            starts = [ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches]
-            starts.append(vantage.starts)
-            peaks = terrain.other_peaks(summit, np.vstack(starts))
+            bumps = np.vstack([ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches])
+            peaks = terrain.other_peaks(summit, vantage.starts, bumps)
             sketches = [terrain.through(ridge, peaks) for ridge in sketches]
 
         def climbed(sketch: Ridge) -> Ridge:
