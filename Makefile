@@ -28,6 +28,7 @@ bench: $(VENV)/.runtime
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.command_line
 	$(BIN)/python -m benchmarks.calibration
+	$(BIN)/python -m benchmarks.reliability
 
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

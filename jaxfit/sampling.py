@@ -84,7 +84,8 @@ def sample(
         chain_method: "sequential", "vectorized", or "parallel": over devices, or over cores when
             there is one CPU device. "auto" uses every core, or every accelerator.
         max_modes: For a model with a `guess`, such as a robust line: the most modes to jump
-            between. 0 turns the search off.
+            between. 0 turns the search off. For any other, 0 or 1 turns off the survey for hidden
+            mass.
         progress: Whether to show a bar. By default, only on a terminal or in a notebook.
 
     Returns:

@@ -19,7 +19,9 @@ from jaxfit.kernels.inspection import inspect
 from jaxfit.kernels.metric import Metric
 from jaxfit.kernels.step_size import DualAveraging, starting_at
 from jaxfit.modes.jumps import ModeJumps
+from jaxfit.modes.leaps import Leaps
 from jaxfit.modes.mixture import FEW_DIMENSIONS, Cover, Mixture
+from jaxfit.modes.ridge import Ridge
 from tests.helpers import RESEED
 
 CHAINS, TRANSITIONS = 20_000, 4
@@ -58,6 +60,18 @@ def poor_jumps(dim, active):
     return ModeJumps.build(Mixture.build(np.ones(2), means, scales, [0, 1]), metrics, active)
 
 
+def poor_leaps(dim, axes):
+    """Uneven cells, a lopsided density, and followers that wander and change their width."""
+    t = np.sinh(np.linspace(-4, 4.5, 40))
+    ridges = []
+    for axis in axes:
+        points = np.outer(0.7 * np.sin(t), np.ones(dim))
+        points[:, axis] = t
+        widths = np.outer(np.exp(0.6 * np.tanh(t)), np.ones(dim))
+        ridges.append(Ridge(axis, points, widths, -np.abs(t - 0.5)))
+    return Leaps.build(ridges, np.arange(dim), np.full(dim, 0.3))
+
+
 def compile_afresh():
     return jax.jit(jax.vmap(functools.partial(advance, rows=1), (None, None, None, 0)))
 
@@ -79,7 +93,7 @@ def transitions(kernel, jumps, dim=2, step_size=0.7, run=RUN):
         kernel,
         poor_metric(dim, 0.8),
         DualAveraging(False, 0.8),
-        None if jumps is None else poor_jumps(dim, jumps),
+        poor_jumps(dim, jumps) if isinstance(jumps, bool) else jumps,
         Box(found.fingerprint),
     )
     _, rows = run(target, shared, np.array([1, TRANSITIONS]), chains)
@@ -116,6 +130,18 @@ CASES = [(name, jumps, 2) for name in KERNELS for jumps in (False, True)]
 def test_a_kernel_leaves_exact_draws_exact(name, jumps, dim):
     start, end = transitions(KERNELS[name], jumps, dim)
     assert np.mean(end.draws != start) > 0.5
+    assert p_value(end.draws) > CHANCE
+    np.testing.assert_allclose(
+        end.stats["lp"], -np.sum(straighten(end.draws) ** 2, 1) / 2, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "axes"), [("nuts", [0]), ("nuts", [1, 0]), ("mams", [0]), ("ghmc, with memory", [1])]
+)
+def test_leaps_leave_exact_draws_exact(name, axes):
+    start, end = transitions(KERNELS[name], poor_leaps(2, axes))
+    assert np.mean(end.draws != start) > 0.9
     assert p_value(end.draws) > CHANCE
     np.testing.assert_allclose(
         end.stats["lp"], -np.sum(straighten(end.draws) ** 2, 1) / 2, atol=1e-9

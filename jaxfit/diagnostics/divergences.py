@@ -60,12 +60,12 @@ def site(fit: "DataTree", diverging: np.ndarray) -> Site | None:
     return Site(parameter.name, parameter.element(i), "large" if large else "small")
 
 
-def complaint(fit: "DataTree", diverging: np.ndarray) -> str | None:
+def complaint(diverging: np.ndarray, where: Site | None) -> str | None:
     """The reason why these divergences fail a run, if they do.
 
     Even a few that gather mark a region which the chains cannot enter, whatever its mass.
     """
     count = f"{diverging.sum()} of {diverging.size} draws were divergent"
-    if where := site(fit, diverging):
+    if where:
         return f"{count}, mostly where {where.element} is {where.end}."
     return f"{count}." if diverging.mean() > MAX_DIVERGENT else None

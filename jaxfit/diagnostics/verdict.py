@@ -22,6 +22,7 @@ MAX_SATURATED = 0.05
 MIN_BFMI = 0.3
 MIN_DRAWS = 8
 _STATS = {"lp", "diverging", "energy", "energy_change", "reached_max_treedepth", "mode"}
+_LOOK_AT_THE_DENSITY = "Look for kinks, edges or very heavy tails in the density"
 _FEWEST_FOR_BFMI = 100  # Shorter chains are pooled.
 
 
@@ -199,12 +200,14 @@ def _sampler_problems(
     fit: "DataTree", stats: dict[str, np.ndarray], bfmi: np.ndarray
 ) -> Iterator[Problem]:
     form = fit.attrs.get("parametrization")
+    diverging = stats.get("diverging", np.zeros(1)).astype(bool)
+    site = divergences.site(fit, diverging)
     reparametrize = {
-        "auto": "Give the scale parameters firmer priors",
+        "auto": f"Give {site.parameter} a firmer prior" if site else _LOOK_AT_THE_DENSITY,
         "centered": 'Use the "auto" or the "noncentered" parametrization',
     }.get(str(form), 'Use the "auto" parametrization')
 
-    if reason := divergences.complaint(fit, stats.get("diverging", np.zeros(1)).astype(bool)):
+    if reason := divergences.complaint(diverging, site):
         yield Problem("divergences", reason, f"{reparametrize}, or raise target_accept.")
     if (bfmi < MIN_BFMI).any():
         chain = np.nanargmin(bfmi)

@@ -3,7 +3,7 @@
 A step that does not keep the energy is repeated with leapfrogs of half the size, until it does.
 That is reversible only if the way back needs as many halvings, so the coarser ways back are tried
 too. If one of them keeps the energy, the trajectory ends before this step. The idea is that of
-WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu 2025).
+WALNUTS, the within-orbit adaptive No-U-Turn sampler.
 """
 
 from typing import Any, NamedTuple

@@ -7,7 +7,7 @@ from jaxfit.modes.ridge import NOWHERE, Ridge
 from jaxfit.modes.terrain import NUDGE, Terrain
 
 _ROUNDS, _SETTLED = 8, 0.03  # They end once a node's log mass changes by less.
-_CURVATURES = 1e-4, 1e16  # Bounds on those that a round finds, in units of the last round's.
+_FLATTEST, _STIFFEST = 1e-4, 1e16  # Curvatures, in units of the last round's.
 _NEGLIGIBLE = 1e-12  # A node's share of the mass.
 _NEIGHBOURS = 2  # On each side, in a running median.
 _PROBES, _LEEWAY = 32, 1.5  # Draws from a normal approximation, and its error in log-density.
@@ -26,9 +26,9 @@ def _approximate(terrain: Terrain, ridge: Ridge) -> tuple[Ridge, np.ndarray]:
     for count in range(_ROUNDS):
         axes = roots[active] @ embed
         below, above = (terrain(x[active, None] + way * axes).slope for way in (-1, 1))
-        hessian = (below - above) @ axes.mT / 2
+        hessian = np.nan_to_num((below - above) @ axes.mT / 2).clip(-_STIFFEST, _STIFFEST)
         values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)
-        values = np.abs(values).clip(*_CURVATURES)
+        values = np.abs(values).clip(_FLATTEST)
         # Narrowing by the whole way would overshoot for ever where the top is flat.
         stretch = values ** np.where((values > 1) & (count > 0), -1 / 4, -1 / 2)
         roots[active] = vectors * stretch[:, None] @ vectors.mT @ roots[active]
@@ -39,8 +39,7 @@ def _approximate(terrain: Terrain, ridge: Ridge) -> tuple[Ridge, np.ndarray]:
         if not len(active := active[unsettled]):
             break
     widths = np.tile(terrain.widths, (len(x), 1))
-    widths[:, free] = 1 / np.linalg.norm(np.linalg.pinv(roots / widths[0, free]), axis=2)
-    widths[:, free] *= terrain.widths[free]
+    widths[:, free] /= np.linalg.norm(np.linalg.pinv(roots / terrain.widths[free]), axis=2)
     return Ridge(ridge.axis, x, widths, log_mass), roots @ embed
 
 

@@ -24,6 +24,15 @@ def _grid(reach: np.ndarray, count: int) -> np.ndarray:
     return _EVEN * np.sinh(steady * u + (span - steady) * u**_STEEP)
 
 
+def _given(
+    vantage: Vantage, nodes: np.ndarray, axis: int, held: list[int], at: np.ndarray
+) -> Ridge:
+    """The sketch along one axis, while some others keep the values that they have in `at`."""
+    start = vantage.summit.copy()
+    start[held] = at[held]
+    return vantage.terrain.holding(held).sketch(start, np.array([axis]), nodes[[axis]])[0]
+
+
 class _NotNormal(Exception):
     """The other coordinates are so far from normal that a ridge says nothing of the mass."""
 
@@ -84,48 +93,45 @@ class Survey:
 
     def _ridges(self, chains: Chains, vantage: Vantage) -> list[Ridge]:
         """The marginals along the fewest coordinates that lead to all the hidden mass."""
-        terrain, summit, nodes = vantage.terrain, vantage.summit, self._nodes(vantage)
-        hides = functools.partial(self.hiding, chains, vantage)
-        followed = max(
-            self.fewest_followed, self.work // (self.following_work * chains.target.cost)
-        )
-        sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes, int(followed))
-        if terrain.following:
-            bumps = np.vstack([ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches])
-            peaks = terrain.other_peaks(summit, vantage.starts, bumps)
-            sketches = [terrain.through(ridge, peaks) for ridge in sketches]
-
-        def climbed(sketch: Ridge) -> Ridge:
-            away = (sketch.shares() * sketch.hidden(summit[sketch.axis])).argmax()
-            draws = subsample(vantage.draws[:1], self.checked_draws)[0][:, terrain.coordinates]
-            if not laplace.holds(terrain, sketch, away, draws, chains.rng("probes")):
-                raise _NotNormal
-            return terrain.climbed(sketch)
-
-        suspects = filter(hides, map(climbed, filter(hides, sketches)))
-
-        def given(held: list[int], axis: int, at: np.ndarray) -> Ridge:
-            start = summit.copy()
-            start[held] = at[held]
-            return terrain.holding(held).sketch(start, np.array([axis]), nodes[[axis]])[0]
+        nodes, hides = self._nodes(vantage), functools.partial(self.hiding, chains, vantage)
+        sketches = filter(hides, self._sketches(vantage, nodes))
+        suspects = filter(hides, (self._climbed(vantage, sketch) for sketch in sketches))
+        terrain, summit = vantage.terrain, vantage.summit
 
         # One region may show along several axes. It is gone once the best is held in the bulk.
         found: dict[int, Ridge] = {}
+        bulk = summit + terrain.widths
         for ridge in sorted(suspects, key=lambda ridge: -terrain.depth(ridge, summit)):
-            if not found or hides(
-                given(list(found), ridge.axis, summit + terrain.widths).profile()
-            ):
+            if not found or hides(_given(vantage, nodes, ridge.axis, list(found), bulk).profile()):
                 found[ridge.axis] = ridge
 
         def marginal(axis: int) -> Ridge:
-            others = [other for other in found if other != axis]
-            rest = terrain.holding(others)
-            return laplace.marginal(
-                rest, rest.climbed(given(others, axis, summit)) if others else found[axis]
-            )
+            if not (others := [other for other in found if other != axis]):
+                return laplace.marginal(terrain, found[axis])
+            rest, sketch = terrain.holding(others), _given(vantage, nodes, axis, others, summit)
+            return laplace.marginal(rest, rest.climbed(sketch))
 
         while True:
             ridges = list(map(marginal, found))
             if not (empty := [ridge.axis for ridge in ridges if not hides(ridge)]):
                 return ridges
             del found[empty[-1]]
+
+    def _sketches(self, vantage: Vantage, nodes: np.ndarray) -> list[Ridge]:
+        terrain, summit = vantage.terrain, vantage.summit
+        affordable = int(self.work // (self.following_work * vantage.chains.target.cost))
+        followed = max(self.fewest_followed, affordable)
+        sketches = terrain.sketch(summit, np.arange(len(nodes)), nodes, followed)
+        if not terrain.following:
+            return sketches
+        bumps = np.vstack([ridge.points[ridge.peaks()[: self.peaks]] for ridge in sketches])
+        peaks = terrain.other_peaks(summit, vantage.starts, bumps)
+        return [terrain.through(ridge, peaks) for ridge in sketches]
+
+    def _climbed(self, vantage: Vantage, sketch: Ridge) -> Ridge:
+        terrain = vantage.terrain
+        away = int(np.argmax(sketch.shares() * sketch.hidden(vantage.summit[sketch.axis])))
+        draws = subsample(vantage.draws[:1], self.checked_draws)[0][:, terrain.coordinates]
+        if not laplace.holds(terrain, sketch, away, draws, vantage.chains.rng("probes")):
+            raise _NotNormal
+        return terrain.climbed(sketch)
