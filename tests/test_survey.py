@@ -13,7 +13,10 @@ from jax.scipy.stats import norm
 import jaxfit
 from benchmarks.reliability.hidden import HIDDEN, PARTS, SETTINGS, Part, mixture
 from jaxfit import Real
+from jaxfit.modes import laplace
+from jaxfit.modes.leaps import Leaps
 from jaxfit.modes.ridge import Ridge
+from jaxfit.modes.terrain import Terrain
 from tests.helpers import RESEED, assert_mean, draws, load, passing, quietly, run_python
 
 
@@ -135,6 +138,18 @@ def test_a_solver_of_no_fixed_length_is_not_sent_far_away():
 
     quietly(posterior(log_density, x=Real()), warmup=200, draws=10, chain_method="sequential")
     assert 6 < max(seen[-1500:]) < 100
+
+
+def test_a_table_covers_the_whole_reach_even_where_it_sees_no_mass():
+    def evaluate(x):
+        return -np.sum(x**2, 1) / 2, -x
+
+    terrain = Terrain(evaluate, np.zeros(2), np.arange(2), np.eye(2), np.ones(2), np.full(2, 100))
+    with np.errstate(all="ignore"):
+        (sketch,) = terrain.sketch(np.zeros(2), np.array([0]), np.linspace(-100, 100, 401)[None])
+        ridge = laplace.marginal(terrain, sketch)
+    assert ridge.shares() @ ridge.t**2 == pytest.approx(1, abs=0.1)
+    assert Leaps.build([ridge], np.arange(2), np.zeros(2)).nodes[0, [0, -1]].tolist() == [-100, 100]
 
 
 def ridge_of(log_density):

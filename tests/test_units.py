@@ -104,7 +104,7 @@ TWO_NORMALS = jaxfit.Model({"x": jaxfit.Real(8)}, two_normals)
 def test_chains_leave_a_mode_only_if_its_mass_is_negligible(width, log_mass, stays):
     post = jaxfit.Posterior(TWO_NORMALS, {"width": width, "log_mass": log_mass})
     init = {"x": np.outer([0, 30, 30, 30], np.ones(8))}
-    far = draws(quietly(post, init=init), "x").mean((1, 2)) > 15
+    far = draws(quietly(post, init=init, max_modes=0), "x").mean((1, 2)) > 15
     assert list(far) == [False, stays, stays, stays]
 
 

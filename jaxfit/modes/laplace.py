@@ -44,13 +44,17 @@ def _approximate(terrain: Terrain, ridge: Ridge) -> tuple[Ridge, np.ndarray]:
 
 
 def marginal(terrain: Terrain, ridge: Ridge) -> Ridge:
-    """The marginal density along the ridge, wherever it has mass."""
+    """The marginal density along the ridge. Its empty ends stay, since no leap goes beyond them."""
     ridge = ridge.refined(terrain.measured)
-    heavy = np.flatnonzero(ridge.shares() > _NEGLIGIBLE)
-    ridge, _ = _approximate(terrain, ridge.take(slice(max(heavy[0] - 1, 0), heavy[-1] + 2)))
+    heavy, last = np.flatnonzero(ridge.shares() > _NEGLIGIBLE), len(ridge.t) - 1
+    low, high = max(int(heavy[0]) - 1, 0), min(int(heavy[-1]) + 1, last)
+    middle, _ = _approximate(terrain, ridge.take(slice(low, high + 1)))
+    points = np.vstack([ridge.points[:low], middle.points, ridge.points[high + 1 :]])
+    widths = np.pad(middle.widths, [(low, last - high), (0, 0)], "edge")
     # A climb that goes astray must not pass for a valley or a spike.
-    near = sliding_window_view(np.pad(ridge.logdensity, _NEIGHBOURS, "edge"), 2 * _NEIGHBOURS + 1)
-    return ridge._replace(logdensity=np.median(near, axis=1))
+    near = sliding_window_view(np.pad(middle.logdensity, _NEIGHBOURS, "edge"), 2 * _NEIGHBOURS + 1)
+    logdensity = np.pad(np.median(near, axis=1), (low, last - high), constant_values=NOWHERE)
+    return Ridge(ridge.axis, points, widths, logdensity)
 
 
 def holds(
@@ -61,14 +65,12 @@ def holds(
     From its peak to a typical draw, a normal log-density falls by a half for each dimension. That
     must hold for the real density at the normal's draws, and for the normal at the real ones.
     """
-    ridge, axes = _approximate(
-        terrain, ridge.take(np.append(node, ridge.nearest(draws[:, ridge.axis])))
-    )
+    nodes = np.append(node, ridge.nearest(draws[:, ridge.axis]))
+    ridge, axes = _approximate(terrain, ridge.take(nodes))
     probes = ridge.points[:, None] + rng.normal(size=(_PROBES, axes.shape[1])) @ axes
     real = np.median(terrain(ridge.points).height[:, None] - terrain(probes).height, axis=1)
-    white = ((draws - ridge.points[1:]) / terrain.widths)[:, None] @ np.linalg.pinv(
-        axes[1:] / terrain.widths
-    )
+    offsets = (draws - ridge.points[1:]) / terrain.widths
+    white = offsets[:, None] @ np.linalg.pinv(axes[1:] / terrain.widths)
     normal, expected = np.median(np.sum(white**2, (1, 2))) / 2, axes.shape[1] / 2
     errors = real[0] - expected, np.median(real[1:]) - expected, max(normal - expected, 0) / 2
     return bool(np.max(np.abs(errors)) < _LEEWAY + expected / 2)

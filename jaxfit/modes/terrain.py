@@ -116,10 +116,8 @@ class Terrain:
         points, nodes = self.climb(x, self.given(axes)[:, None]), np.arange(x.shape[1])
         outward = np.where(nodes < nodes.mean(), -1, 1)
         for way in ways:
-            neighbours, fresh = (
-                (nodes + way * outward).clip(0, nodes[-1]),
-                np.ones(x.shape[:2], bool),
-            )
+            neighbours = (nodes + way * outward).clip(0, nodes[-1])
+            fresh = np.ones(x.shape[:2], bool)
             for _ in range(_SPREAD):
                 ridge, node = trying = np.nonzero(fresh[:, neighbours])
                 if not len(ridge):
@@ -148,10 +146,8 @@ class Terrain:
 
     def _paths(self, x: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Bends straight lines of points through a few climbed knots. Also returns the widths."""
-        ridges, at = (
-            np.arange(len(axes)),
-            np.linspace(0, x.shape[1] - 1, _KNOTS).round().astype(int),
-        )
+        ridges = np.arange(len(axes))
+        at = np.linspace(0, x.shape[1] - 1, _KNOTS).round().astype(int)
         nodes, knots = x[ridges, :, axes], self._follow(axes, x[:, at], ways=(1,))
         between: list[Any] = [np.interp(t, t[at], np.arange(_KNOTS)) for t in nodes]
         x, widths = (
