@@ -69,7 +69,7 @@ class Leapfrog(Pytree):
     def transition(
         self, build_kernel: Any, key: Array, state: State, density: Density, h: Array, length: Any
     ) -> tuple[State, Info, Any]:
-        """One of BlackJAX's HMC, of `length` steps. Also returns BlackJAX's own info."""
+        """One of BlackJAX's HMC or NUTS with this integrator. Also returns BlackJAX's own info."""
         step = self.integrator(density, h)
         state, info, own = transition(build_kernel, step, key, state, density, length)
         return state, info._replace(n_steps=info.n_steps * self.leapfrogs), own

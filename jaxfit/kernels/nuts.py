@@ -43,7 +43,8 @@ class NUTS(Kernel):
         depth_cap: A lower limit, at which a trajectory is meant to stop.
         extra_doublings: How far every third transition may go beyond the cap.
         halvings: How often a step that does not keep the energy may be repeated with leapfrogs of
-            half the size. It can diverge only after all of them.
+            half the size. It can diverge only after all of them. None is as 0, in a leaner loop
+            that must be compiled again for any other number.
     """
 
     max_depth: int = DEFAULT_DEPTH
@@ -51,7 +52,7 @@ class NUTS(Kernel):
     depth_cap: int = MOST_DEPTH
     extra_doublings: int = 0
     integrator: Leapfrog = field(default_factory=Leapfrog)
-    halvings: int = 0
+    halvings: int | None = 0
 
     reversible = applies_metric = cheap_keys = True
 
@@ -59,17 +60,26 @@ class NUTS(Kernel):
         vars(self)["max_depth"] = inputs.count("max_depth", self.max_depth, 1, MOST_DEPTH)
         inputs.count("depth_cap", self.depth_cap, 1)
         inputs.count("extra_doublings", self.extra_doublings, 0)
-        inputs.count("halvings", self.halvings, 0, MOST_DEPTH)
-        self._trace("adjustable", "depth_cap", "extra_doublings", "halvings")
+        self._trace("adjustable", "depth_cap", "extra_doublings")
+        if self.halvings is not None:
+            inputs.count("halvings", self.halvings, 0, MOST_DEPTH)
+            self._trace("halvings")
 
     def step(
         self, key: Array, state: State, density: Density, step_size: Array
     ) -> tuple[State, Info]:
+        from blackjax.mcmc.nuts import build_kernel
+
         cap = self.depth_cap + self.extra_doublings * (state.iteration % 3 == 0)
         length = _Depth(self.max_depth, jnp.minimum(cap, self.max_depth))
         h = jittered(step_size, state.iteration, self.integrator.leapfrogs > 1)
-        step = refined(self.integrator, density, h, self.halvings)
-        state, info, own = refined_nuts(step, key, state, density, length)
+        if self.halvings is None:
+            state, info, own = self.integrator.transition(
+                build_kernel, key, state, density, h, length
+            )
+        else:
+            step = refined(self.integrator, density, h, self.halvings)
+            state, info, own = refined_nuts(step, key, state, density, length)
         depth = own.num_trajectory_expansions
         cut_off = (depth == self.max_depth) & ~(own.is_turning | own.is_divergent)
         return state, info._replace(tree_depth=depth, reached_max_treedepth=cut_off)

@@ -40,7 +40,7 @@ class Approach:
         step_size: For the transitions that follow.
     """
 
-    far_drifts: tuple[float, ...] = (200.0, 6.0, 2.0)
+    far_drifts: tuple[float, ...] = (200.0, 30.0, 6.0, 2.0)
     ordinary_cost: int = 1000
     moves: int = 400
     decades: int = 12

@@ -1,6 +1,6 @@
 """From the arguments of `sample` to chains and their whole warm-up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +13,11 @@ from jaxfit.chains.options import Options
 from jaxfit.chains.starts import Init
 from jaxfit.kernels.base import Kernel, SelfTuning
 from jaxfit.kernels.metric import Metric
+from jaxfit.kernels.nuts import NUTS
 from jaxfit.modes.jumps import ModeJumps
 from jaxfit.modes.search import MAX_DIM
 from jaxfit.posterior import Posterior, freeze
-from jaxfit.warmup.recipes import Adaptation
+from jaxfit.warmup.recipes import Adaptation, standard
 from jaxfit.warmup.stage import Jobs, Sequence, Stage
 from jaxfit.warmup.starting import starting
 
@@ -79,6 +80,8 @@ class Plan:
         init: Init,
     ) -> Self:
         require_compatible(kernel, adaptation, options)
+        if isinstance(kernel, NUTS) and not kernel.halvings and adaptation.stage == standard():
+            kernel = replace(kernel, halvings=None)  # Those windows never refine a step.
         metric = _unit_metric(options.metric, post.dim, adaptation)
         chains = Chains.create(post, options, kernel, metric, _jumps(post, options, metric), seed)
         first = starting(chains, init)
