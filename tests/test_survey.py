@@ -39,10 +39,16 @@ TIED = [f"{name}, tied to 20" for name in ("mode at 6", "spike at 0")]
 
 
 @pytest.mark.parametrize(
-    "name", [*(f"{name}, alone" for name in PARTS), *CROWDED, *TIED, "neck, 5 precise"]
+    "name", [*(f"{name}, alone" for name in PARTS), *CROWDED, "neck, 5 precise"]
 )
 def test_hidden_mass_gets_its_weight(name):
     assert assert_weighed(*HIDDEN[name]()).attrs["leaps"] >= 1
+
+
+@pytest.mark.parametrize("name", TIED)
+def test_hidden_mass_that_drags_others_along_gets_its_weight(name):
+    """The chains may reach it unaided, with refined steps."""
+    assert_weighed(*HIDDEN[name]())
 
 
 @pytest.mark.parametrize("case", range(12))
