@@ -186,11 +186,9 @@ def _bfmi(stats: dict[str, np.ndarray]) -> np.ndarray:
     energy = stats["energy"]
     change = stats.get("energy_change", np.diff(energy))
     if "mode" in stats:  # Modes differ in energy, and only jumps or leaps cross that gap.
-        _, label = np.unique(stats["mode"], return_inverse=True)
-        energy = (
-            energy
-            - (np.bincount(label.ravel(), energy.ravel()) / np.bincount(label.ravel()))[label]
-        )
+        _, label, counts = np.unique(stats["mode"], return_inverse=True, return_counts=True)
+        means = np.bincount(label.ravel(), energy.ravel()) / counts
+        energy = energy - means[label]
     axis = None if energy.shape[1] < _FEWEST_FOR_BFMI else 1
     with np.errstate(all="ignore"):
         return np.atleast_1d(np.mean(change**2, axis) / energy.var(axis))
