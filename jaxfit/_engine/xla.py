@@ -12,6 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 # The last JAX for Python 3.11 needs more help than later ones.
 OLD_JAX = jax.__version_info__ < (0, 11)
 _MAX_COST = 2000  # Beyond it, dispatch costs little beside the arithmetic.
+LIBRARY_SUM = 4096  # A sum of this many numbers goes to a library, which one kernel cannot call.
 _NEEDS_RUNTIME = re.compile("custom_call|sort|top_k|fft|convolution|cholesky|triangular_solve")
 
 # For programs that run a few times.

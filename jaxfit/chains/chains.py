@@ -11,6 +11,7 @@ import numpy as np
 from jaxfit._engine.compiled import per_object, signature
 from jaxfit._engine.pytree import Box
 from jaxfit._engine.rows import Rows, rows_per_call
+from jaxfit._engine.xla import LIBRARY_SUM
 from jaxfit.auto.layer import Learned
 from jaxfit.chains.loop import STATS, Chain, Transition
 from jaxfit.chains.options import Options
@@ -131,8 +132,10 @@ class Chains:
         memory = tuple(np.stack([x] * count) for x in found.memory)
         state = self.state._replace(iteration=np.zeros(count, int), memory=memory)
         new = self.replace(state=state, fingerprint=found.fingerprint)
-        method = self.options.chain_method
-        return new.replace(placement=Placement(method, *new._arguments(), found.needs_runtime))
+        table = self.leaps.nodes if self.leaps else self.jumps.mixture.root if self.jumps else ()
+        needs_runtime = found.needs_runtime or np.size(table) >= LIBRARY_SUM
+        placement = Placement(self.options.chain_method, *new._arguments(), needs_runtime)
+        return new.replace(placement=placement)
 
     def _arguments(self) -> tuple[Target, Transition, Chain]:
         jumps = self.leaps or self.jumps

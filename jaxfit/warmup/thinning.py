@@ -68,4 +68,4 @@ class Thinning:
         dim = chains.target.dim
         if dim <= self.few_parameters and chains.misfit > self.skewed * dim:
             return self.skewed_caution
-        return 1 if chains.jumps is None else self.caution
+        return self.caution if chains.jumps or chains.leaps else 1
