@@ -115,4 +115,4 @@ def disperse(chains: Chains, mixture: Mixture) -> Chains:
     z = chains.rng("dispersal").uniform(-_DISPERSION, _DISPERSION, (count, dim))
     x = mixture.mean[component] + np.einsum("cij,cj->ci", mixture.root[component], z)
     moved = chains.moved_to(x[_sources(count)])
-    return moved if is_finite(*moved.state[1:3]).all() else chains
+    return moved if is_finite(moved.state.logdensity, moved.state.gradient).all() else chains

@@ -112,7 +112,8 @@ class FitMixture(Stage):
             chains = _with_mixture(chains, mixture, covariances, census)
             chains = chains.with_step_size(chains.step_size)
         census = census.weighed(mixture, chains.evaluate, chains.rng("census"))
-        chains = _with_mixture(chains, mixture, covariances, census)
+        assert chains.jumps is not None
+        chains = chains.replace(jumps=chains.jumps._replace(census=census))
         # What cannot use a metric for each component gets that of the heaviest mode.
         kept = in_heaviest_mode(subsample(window.stats["mode"], self.gradients)).ravel()
         return chains.replace(

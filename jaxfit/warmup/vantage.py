@@ -21,7 +21,7 @@ from jaxfit.warmup import coordinates
 from jaxfit.warmup.metrics import within_chains
 
 _TOP_LEVEL_LAYERS = Rescale, Warp  # They blend and bend the coordinates that are surveyed.
-MOST_COORDINATES = 64
+_MOST_COORDINATES = 64
 _REACH, _SHORT_REACH = 1e4, 8.0  # In standard deviations.
 _OPEN_ENDED = {"while", "pure_callback"}
 
@@ -38,7 +38,7 @@ def _top_level(target: Target) -> Supports:
     layers = coordinates.layers_of(target)
     groups = {name for x in layers if not isinstance(x, _TOP_LEVEL_LAYERS) for name in x.moved}
     supports = next(x.supports for x in target.bijector.parts if isinstance(x, Constrain))
-    chosen, room = {}, MOST_COORDINATES
+    chosen, room = {}, _MOST_COORDINATES
     for name, support in sorted(supports.items(), key=lambda item: item[1].size):
         if (support.size == 1 or name not in groups) and (room := room - support.size) >= 0:
             chosen[name] = support
