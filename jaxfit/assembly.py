@@ -1,5 +1,7 @@
 """From a model, its data and a parametrization to a target, or to an error that names the cause."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,7 +11,7 @@ from jaxfit._engine import inputs
 from jaxfit._engine.store import is_foreign
 from jaxfit.auto.build import Auto, automatic, partially_centered, prepend
 from jaxfit.core.bijectors import Bijector, Compose
-from jaxfit.core.model import Model
+from jaxfit.core.model import Model, require_name
 from jaxfit.core.snapshot import Trace, snapshot
 from jaxfit.core.target import Target
 from jaxfit.mistakes import refuse_mistakes
@@ -37,19 +39,17 @@ def build(model: Model, data: Any, requested: Parametrization) -> Target:
     checked = model.validate is not None and not is_foreign(model)  # The bundled families are.
     functions = {} if checked else _trace_functions(model, data)
     layers = requested.layers if isinstance(requested, Auto) else ()
-    identity = isinstance(base, Compose) and not base.parts and not layers
-    bijector = (
-        None if identity else _trace_bijector(prepend(Target.build(model, data, base), *layers))
-    )
-    model = snapshot(
+    target, given = Target.build(model, data, base), Compose(*layers, base, model.base)
+    bijector = _trace_bijector(prepend(target, *layers)) if given.parts else None
+    frozen = snapshot(
         model,
-        bijector if is_foreign((base, layers)) else None,
+        bijector if is_foreign(given) else None,
         **{name: trace for name, trace in functions.items() if is_foreign(trace.fn)},
     )
     if not checked:
-        refuse_mistakes(Target.build(model, data, Compose()))
+        refuse_mistakes(replace(Target.build(model, data, Compose()), model=frozen))
 
-    target = Target.build(model, data, base)
+    target = replace(target, model=frozen)
     if isinstance(requested, str):
         return partially_centered(target, 0.5 if requested == "partial" else None)
     return automatic(target, requested) if isinstance(requested, Auto) else target
@@ -57,7 +57,8 @@ def build(model: Model, data: Any, requested: Parametrization) -> Target:
 
 def _trace(model: Model, name: str, *args: Any) -> Trace:
     try:
-        return Trace(getattr(model, name), *args)
+        fn = getattr(model, name)
+        return fn if isinstance(fn, Trace) else Trace(fn, *args)
     except KeyError as error:
         raise ValueError(f"{name} reads {error}, which is not in the params or data.") from error
     except (TypeError, IndexError) as error:
@@ -72,6 +73,17 @@ def _require_array(name: str, result: Any, wanted: str, advice: str) -> tuple[in
     return result.shape
 
 
+def _count_terms(result: Any) -> int:
+    """Those of a log likelihood."""
+    wanted = "an array of terms, or a dict of such arrays"
+    advice = "Give the dict one entry for each observed variable."
+    entries = result if isinstance(result, dict) and result else {"obs": result}
+    for name in entries:
+        require_name(name, "an entry of log_likelihood")
+    shapes = [_require_array("log_likelihood", x, wanted, advice) for x in entries.values()]
+    return sum(map(math.prod, shapes))
+
+
 def _trace_functions(model: Model, data: Any) -> dict[str, Trace]:
     params = {name: np.zeros(support.shape) for name, support in model.supports(data).items()}
     traces = {
@@ -79,12 +91,9 @@ def _trace_functions(model: Model, data: Any) -> dict[str, Trace]:
         for name in ("log_prior", "log_likelihood", "derived")
         if getattr(model, name) is not None
     }
-    shape: tuple[int, ...] = (0,)
-    if likelihood := traces.get("log_likelihood"):
-        wanted, advice = "one array of terms", "Join several with jnp.concatenate."
-        shape = _require_array("log_likelihood", likelihood.result, wanted, advice)
+    count = _count_terms(traces["log_likelihood"].result) if model.log_likelihood else 0
     if model.total:
-        traces["total"] = _trace(model, "total", params, data, np.ones(shape).ravel())
+        traces["total"] = _trace(model, "total", params, data, np.ones(count))
     if model.guess:
         key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
         traces["guess"] = _trace(model, "guess", key, data)

@@ -16,7 +16,7 @@ from jaxfit._engine.process import require_unforked
 from jaxfit._engine.pytree import Box
 from jaxfit.core.bijectors import Bijector, Values
 from jaxfit.core.target import Target
-from jaxfit.posterior import Posterior
+from jaxfit.posterior import Posterior, require_posterior
 
 _MAX_JACOBIAN = 5000  # Moved elements. The dense Jacobian takes their number squared.
 
@@ -44,6 +44,7 @@ def check(
         ValueError: Listing each fault that was found, with its cause.
     """
     require_unforked()
+    require_posterior(post)
     rng, points = np.random.default_rng(seed), inputs.count("points", points, 2)
     posts = [post] if other is None else [post, other]
     draws = [rng.uniform(-2, 2, (points, each.dim)) for each in posts]

@@ -24,7 +24,29 @@ _unconstrain = jax.jit(Target.unconstrain)
 
 
 def _outputs(target: Target, x: Array) -> Values:
-    return target.constrain(x) | {"obs": target.log_likelihood(x)}
+    return {"obs": target.log_likelihood(x)} | target.constrain(x)
+
+
+def _way_in(model: Any) -> str:
+    """Names the call that makes a posterior of something else."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if isinstance(model, Model):
+        return " Give it its data with jaxfit.Posterior(model, data)."
+    if "pymc" in libraries:
+        return " Call jaxfit.from_pymc(model)."
+    if "bambi" in libraries:
+        return " Call model.build(), and then jaxfit.from_pymc(model.backend.model)."
+    if "numpyro" in libraries or callable(model):
+        return (
+            " Call jaxfit.from_numpyro(model, *args, **kwargs) for a NumPyro model, or "
+            "jaxfit.from_logdensity(logdensity, example) for a log-density."
+        )
+    return ""
+
+
+def require_posterior(post: Any) -> None:
+    if not isinstance(post, Posterior):
+        raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.{_way_in(post)}")
 
 
 class Posterior:
@@ -62,11 +84,13 @@ class Posterior:
         coords: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(model, Model):
-            raise ValueError(f"model must be a jaxfit.Model, not {type(model).__name__}.")
+            raise ValueError(
+                f"model must be a jaxfit.Model, not {type(model).__name__}.{_way_in(model)}"
+            )
         self.model = model
         # `with_data` starts from these, since validating twice may not be the same as once.
         self._given: Any = copy.deepcopy(data) if model.validate else None
-        self._data = inputs.tree(model.validate(copy.deepcopy(data)) if model.validate else data)
+        self._data = self._read(data)
         self.coords = {
             name: inputs.distinct(f"A label on the axis {name!r}", labels)
             for name, labels in (coords or {}).items()
@@ -76,6 +100,10 @@ class Posterior:
         if misfits := self._misfit_labels():
             dim, size = misfits.popitem()
             raise ValueError(f"{dim!r} needs {size} labels, one for each of its rows.")
+
+    def _read(self, data: Any) -> Any:
+        validate = self.model.validate
+        return inputs.tree(validate(copy.deepcopy(data)) if validate else data)
 
     def _parametrize(self, parametrization: Parametrization) -> None:
         require_unforked()
@@ -138,7 +166,7 @@ class Posterior:
         return call(Target.logdensity, self.target, x)
 
     def log_likelihood(self, x: ArrayLike) -> Array:
-        """One term for each observation."""
+        """One term for each observation. Several variables' come end to end, by their names."""
         return call(Target.log_likelihood, self.target, x)
 
     def constrain(self, x: ArrayLike) -> Values:
@@ -159,6 +187,9 @@ class Posterior:
 
         Fitted coordinates are not carried over. An axis keeps its labels if it keeps its length.
         """
+        return self._with_data(data)
+
+    def _with_data(self, data: dict[str, Any]) -> "Posterior":
         given = known = self._data if isinstance(self._data, dict) else {}
         if inputs.is_table(self._given):
             given = dict(self._given.items())

@@ -25,7 +25,7 @@ from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
 from jaxfit.kernels.base import DEFAULT_DEPTH, Kernel
 from jaxfit.kernels.names import read_kernel
 from jaxfit.modes.mixture import COMPONENTS
-from jaxfit.posterior import Posterior
+from jaxfit.posterior import Posterior, require_posterior
 from jaxfit.results.draws import Draws
 from jaxfit.results.write import remember, to_datatree
 from jaxfit.warmup.plan import Plan
@@ -132,11 +132,6 @@ def _plan(
     return Plan.create(post, options, kernel, stages, keys.entropy(seed), starts)
 
 
-def _require_posterior(post: Any) -> None:
-    if not isinstance(post, Posterior):
-        raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.")
-
-
 def draw(
     post: Posterior,
     options: Options,
@@ -147,7 +142,7 @@ def draw(
     progress: bool | None = False,
 ) -> "DataTree":
     """`sample` without its verdict and warnings."""
-    _require_posterior(post)
+    require_posterior(post)
     kept = Draws(post, options.chains, options.draws)
 
     clock = [time.perf_counter()]
@@ -229,7 +224,7 @@ def adapt(
     A posterior with nothing left to fit is returned as it is. Of several modes, the coordinates
     suit the heaviest. The arguments are `sample`'s.
     """
-    _require_posterior(post)
+    require_posterior(post)
     options = Options(chains, inputs.count("warmup", warmup, LEAST_TUNED), draws=1, max_modes=1)
     if post.learned is not None or post.parametrization not in {"auto", "partial"}:
         return post

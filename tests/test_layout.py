@@ -13,7 +13,7 @@ ORDER = """
     auto mistakes
     assembly
     posterior
-    checks
+    checks bridges
     kernels
     modes
     chains

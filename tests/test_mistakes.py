@@ -214,10 +214,10 @@ def test_a_total_may_drop_a_constant():
 
 
 @pytest.mark.parametrize(
-    ("result", "found"), [({"y": Y}, "a dict"), ((Y, Y), "a tuple"), (None, "None")]
+    ("result", "found"), [({"y": {"z": Y}}, "a dict"), ((Y, Y), "a tuple"), (None, "None")]
 )
 def test_a_likelihood_must_return_an_array(result, found):
-    with pytest.raises(ValueError, match=f"log_likelihood must return one array.*not {found}"):
+    with pytest.raises(ValueError, match=f"log_likelihood must return an array.*not {found}"):
         build(lambda p, d: result, None)
 
 

@@ -1,12 +1,13 @@
 """Rewrites of a traced function: hoisting constants, faster gamma functions, dropping terms."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.interpreters.partial_eval import dce_jaxpr
 from jax.scipy.special import betaln
 
 from jaxfit._engine import special
@@ -20,6 +21,7 @@ _ADDITIVE = {
     "broadcast_in_dim", "reshape", "squeeze", "transpose", "convert_element_type", "copy",
 }  # fmt: skip
 
+T = TypeVar("T")
 Rule = Callable[[JaxprEqn, list[Any]], Iterable[Any]]
 
 
@@ -77,6 +79,11 @@ def call_with(
     closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
     out = interpret(closed, jax.tree.leaves(args), rule, enters)
     return jax.tree.unflatten(jax.tree.structure(shapes), out)
+
+
+def pruned(program: Any, wanted: Sequence[bool]) -> Any:
+    """The open jaxpr of some of a program's results, with all its inputs and constants."""
+    return dce_jaxpr(program.jaxpr, list(wanted), instantiate=True)[0]
 
 
 def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
@@ -175,6 +182,16 @@ def drop_terms(
         for name, value in sorted(values.items())
     ]
     return untag(*interpret(jax.make_jaxpr(fn)(values), inputs, rule))
+
+
+def operands(eqn: JaxprEqn, args: list[T]) -> list[T]:
+    """Those of an equation's arguments that are not indices."""
+    name = eqn.primitive.name
+    if name in {"gather", "dynamic_slice"}:
+        return args[:1]
+    if name == "dynamic_update_slice":
+        return args[:2]
+    return [args[0], args[2]] if name.startswith("scatter") else args
 
 
 def dependencies(fn: Callable[[dict[str, Array]], Any], values: dict[str, Any]) -> frozenset[str]:

@@ -13,7 +13,7 @@ from jaxfit.analysis.origin import natural, posterior_of
 from jaxfit.core.target import Target
 from jaxfit.posterior import Posterior
 from jaxfit.results.draws import record_types
-from jaxfit.results.read import omitted
+from jaxfit.results.read import omitted, variables
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -33,7 +33,8 @@ def pointwise(
 ) -> Iterator[np.ndarray]:
     """Yields the log likelihood or a derived value in blocks of draws, one chain after another.
 
-    A fit leaves out any such value that has more than 2^25 numbers. This computes it.
+    A fit leaves out any such value that has more than 2^25 numbers. This computes it. The log
+    likelihoods of several observed variables come end to end, in the order of their names.
 
     Args:
         post: Only for a saved fit of your own model.
@@ -46,8 +47,10 @@ def pointwise(
     keys = [] if stored is None else [k for k in stored.data_vars if likelihood or k == name]
     if stored is not None and keys:
         if len(keys) > 1:
-            raise ValueError(f"Expected one pointwise log likelihood, but found {keys}.")
-        values = stored.dataset[keys[0]].transpose("chain", "draw", ...).values
+            found = variables(stored.variables, sorted(keys, key=str))
+            values = np.concatenate([variable.draws for variable in found], axis=2)
+        else:
+            values = stored.dataset[keys[0]].transpose("chain", "draw", ...).values
         rows = values.reshape(-1, *values.shape[2:])
         step = max(1, _BLOCK // max(1, rows[:1].size))
         return (rows[start : start + step] for start in range(0, len(rows), step))

@@ -1,5 +1,6 @@
 """Assembles the `auto` and `partial` parametrizations of a target, before any fitting."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -109,7 +110,7 @@ def automatic(target: Target, auto: Auto) -> Target:
     groups = find_groups(target, auto.groups)
     constrain = target.bijector.parts[0]
     assert isinstance(constrain, Constrain)
-    sizes = {name: support.size for name, support in constrain.supports.items()}
+    sizes = {name: math.prod(shape) for name, shape in target.layout}
     top = [name for name in sizes if all(name != group.name for group in groups)]
     spreads = {name for group in groups for name in group.scales}
     spreads |= {name for name in top if not _is_location(constrain.supports[name])}

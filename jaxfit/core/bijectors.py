@@ -120,7 +120,7 @@ class Constrain(Bijector):
         return {name: self.supports[name].unconstrain(x) for name, x in values.items()}
 
     def domain(self, supports: Supports) -> Supports:
-        return {name: Real(support.shape) for name, support in supports.items()}
+        return {name: Real(support.free_shape) for name, support in supports.items()}
 
 
 @dataclass(frozen=True, eq=False)

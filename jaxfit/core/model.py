@@ -8,11 +8,22 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit._engine.pytree import Static
-from jaxfit.core.bijectors import Bijector, Supports, Values
+from jaxfit.core.bijectors import Bijector, Compose, Supports, Values
 from jaxfit.core.supports import Support
 
 if TYPE_CHECKING:
     from jaxfit.auto.build import Auto
+
+# The data key of arrays that another library's model holds under no name. No fit records them.
+UNNAMED = "unnamed constants"
+
+
+def require_name(name: Any, what: str) -> None:
+    if not isinstance(name, str) or name in {"", "chain", "draw"} or "/" in name:
+        raise ValueError(
+            f"{name!r} cannot name {what}: results need a string with no slash, other than "
+            "'chain' and 'draw'."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +33,8 @@ class Model(Static):
     Args:
         params: Each parameter's support, or a function from the data to those.
         log_prior: `(params, data) -> scalar`.
-        log_likelihood: `(params, data) -> array`, one term for each observation. A target without
-            data needs none.
+        log_likelihood: `(params, data) -> array`, one term for each observation, or a dict of such
+            arrays by observed variable. A target without data needs none.
         total: `(params, data, weights) -> scalar`, the weighted sum of the log likelihood by a
             cheaper route, such as sufficient statistics. Only `sample` uses it, and does the work
             that involves no parameter once for many gradients.
@@ -32,8 +43,11 @@ class Model(Static):
         guess: `(key, data) -> params`, a random point that may lie near a mode. With it, `sample`
             searches for the modes and jumps between them.
         validate: Checks the data, and returns it in the form that the other functions take.
+        base: A bijector that every parametrization ends in, as for a bound that follows another
+            parameter. It may reach only a part of the supports.
         parametrizations: Bijectors that a `Posterior` may ask for by name.
-        observed: The data keys that the likelihood describes. The default is all of them.
+        observed: The data keys that the likelihood describes. The default is those that name
+            its entries, or else all of them.
         dims: Axis names of parameters, derived values and data, for the result.
         name: A label for results.
 
@@ -47,13 +61,14 @@ class Model(Static):
 
     params: Mapping[str, Support] | Callable[[Any], Mapping[str, Support]]
     log_prior: Callable[[Values, Any], ArrayLike]
-    log_likelihood: Callable[[Values, Any], ArrayLike] | None = None
+    log_likelihood: Callable[[Values, Any], ArrayLike | Values] | None = None
     _: KW_ONLY
     total: Callable[[Values, Any, Array], ArrayLike] | None = None
     derived: Callable[[Values, Any], Values] | None = None
     predict: Callable[..., Values] | None = None
     guess: Callable[[Array, Any], Values] | None = None
     validate: Callable[[Any], Any] | None = None
+    base: Bijector = field(default_factory=Compose)
     parametrizations: Mapping[str, "Bijector | Auto"] = field(default_factory=dict)
     observed: Sequence[str] | None = None
     dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -69,11 +84,7 @@ class Model(Static):
         if not supports:
             raise ValueError("A model needs at least one parameter.")
         for name, support in supports.items():
-            if not isinstance(name, str) or name in {"", "chain", "draw"} or "/" in name:
-                raise ValueError(
-                    f"{name!r} cannot name a parameter: results need a string with no slash, "
-                    "other than 'chain' and 'draw'."
-                )
+            require_name(name, "a parameter")
             if not isinstance(support, Support):
                 raise ValueError(
                     f"Parameter {name!r} needs a support such as Real() or Positive(), "

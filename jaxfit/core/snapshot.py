@@ -5,7 +5,6 @@ afresh, and takes a `Model` that replays those traces. Equal traces get the same
 """
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
@@ -105,4 +104,5 @@ class Trace:
 @functools.lru_cache(maxsize=256)
 def snapshot(model: Model, bijector: Trace | None, **functions: Trace) -> Model:
     """`model` with traces for its functions. A user's bijector is part of its identity too."""
-    return dataclasses.replace(model, **functions) if functions or bijector else model  # type: ignore[arg-type]
+    fields: dict[str, Any] = vars(model) | functions
+    return Model(**fields) if functions or bijector else model

@@ -32,6 +32,11 @@ class Support(Pytree, abc.ABC):
         return math.prod(self.shape)
 
     @property
+    def free_shape(self) -> tuple[int, ...]:
+        """That of the real coordinates, which are fewer where the elements are tied together."""
+        return self.shape
+
+    @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return -np.inf, np.inf
 

@@ -41,8 +41,9 @@ class Target(Pytree):
     @classmethod
     def build(cls, model: Model, data: Any, bijector: Bijector) -> Self:
         """The target that unconstrains whatever `bijector` takes."""
+        bijector = Compose(bijector, model.base)
         supports = bijector.domain(model.supports(data))
-        layout = tuple((name, support.shape) for name, support in supports.items())
+        layout = tuple((name, support.free_shape) for name, support in supports.items())
         return cls(model, data, Compose(Constrain(supports), bijector), layout)
 
     @property
@@ -89,10 +90,14 @@ class Target(Pytree):
 
     def logdensity(self, x: Array, *, in_a_loop: bool = False) -> Array:
         params, log_det = self.bijector.forward(self.split(x), self.data)
-        terms, (row, weight) = self.pointwise(params).ravel(), self.discount
-        weights = jnp.where(jnp.arange(len(terms)) == row, weight, 1.0)
-        total = self.model.total if in_a_loop else None
-        likelihood = total(params, self.data, weights) if total else jnp.sum(weights * terms)
+        terms, (row, weight) = [x.ravel() for x in self.terms(params).values()], self.discount
+        ends = np.cumsum([0, *map(len, terms)])
+        weights = jnp.where(jnp.arange(ends[-1]) == row, weight, 1.0)
+        if in_a_loop and self.model.total:
+            likelihood = self.model.total(params, self.data, weights)
+        else:
+            parts = zip(terms, ends[:-1], ends[1:], strict=True)
+            likelihood = sum(jnp.sum(weights[start:end] * x) for x, start, end in parts)
         return _density(Box((self.model, "log_prior", self.data)), params) + likelihood + log_det
 
     @jax.jit
@@ -100,7 +105,17 @@ class Target(Pytree):
         """For loops that hoist whatever does not depend on `x`."""
         return jax.value_and_grad(self.logdensity)(x, in_a_loop=True)
 
-    def pointwise(self, params: Values) -> Array:
+    def terms(self, params: Values) -> Values:
+        """The pointwise log likelihood of each observed variable, in the order of their names."""
         if self.model.log_likelihood is None:
-            return jnp.zeros(0)
-        return jnp.atleast_1d(_density(Box((self.model, "log_likelihood", self.data)), params))
+            return {}
+        terms = _density(Box((self.model, "log_likelihood", self.data)), params)
+        named = terms if isinstance(terms, dict) else {(self.model.observed or ["obs"])[0]: terms}
+        return {name: jnp.atleast_1d(named[name]) for name in sorted(named)}
+
+    def pointwise(self, params: Values) -> Array:
+        """The terms of one observed variable in their own shape, or those of several end to end."""
+        terms = list(self.terms(params).values())
+        if len(terms) == 1:
+            return terms[0]
+        return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, terms)])

@@ -100,10 +100,10 @@ def refuse_outer_broadcasts(target: Target) -> None:
     for name in ("log_likelihood", "log_prior"):
         if (fn := getattr(target.model, name)) is None:
             continue
-        (result,) = interpret(trace(fn, params, target.data), values, _propagate, is_call)
-        if isinstance(result, _Value) and result.pairing:
+        results = interpret(trace(fn, params, target.data), values, _propagate, is_call)
+        for pairing in (x.pairing for x in results if isinstance(x, _Value) and x.pairing):
             raise ValueError(
-                f"{name} combines {result.pairing.description}. That gives a term for every pair "
+                f"{name} combines {pairing.description}. That gives a term for every pair "
                 "of rows, not one for each row. Give both one shape, as .ravel() does. If every "
                 "pair is meant, add the axis to a flat array with [:, None], and sum over it."
             )

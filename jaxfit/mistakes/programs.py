@@ -26,4 +26,4 @@ def trace(fn: Callable[[Any, Any], Any], params: Any, data: Any) -> Any:
 
 def example(target: Target) -> dict[str, np.ndarray]:
     """Parameters of the right shapes."""
-    return target.split(np.zeros(target.dim))
+    return {name: np.zeros(s.shape) for name, s in target.model.supports(target.data).items()}

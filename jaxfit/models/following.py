@@ -35,7 +35,7 @@ class Following(Posterior):
         super().__init__(model, data, parametrization, coords=coords)
         self._remake, self._keys, self._priors = remake, keys, copy.deepcopy(priors)
 
-    def with_data(self, **data: Any) -> Posterior:
+    def _with_data(self, data: dict[str, Any]) -> Posterior:
         """What the same call would have returned for this data."""
         for name in data:
             inputs.choice("data key", name, self._keys)

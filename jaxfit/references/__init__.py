@@ -2,7 +2,7 @@
 
 from jaxfit.catalogue.shapes import BANANA, FUNNEL
 from jaxfit.models import hierarchical, lines
-from jaxfit.posterior import Posterior
+from jaxfit.posterior import Posterior, require_posterior
 from jaxfit.references import closed, hierarchy, line, stored
 from jaxfit.references.marginal import Marginal
 
@@ -30,6 +30,5 @@ def reference(post: Posterior) -> dict[str, Marginal]:
         sigma = jaxfit.reference(jaxfit.load("efron_morris"))["sigma"]
         sigma.mean, sigma.sd, sigma.quantile(0.95), sigma.cdf(0.01)
     """
-    if not isinstance(post, Posterior):
-        raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.")
+    require_posterior(post)
     return _METHODS.get(post.model, stored.look_up)(post.with_parametrization("centered"))

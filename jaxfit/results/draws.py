@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -24,10 +25,8 @@ Key = tuple[str, str]  # A group of the result, and a variable in it.
 
 @jax.jit  # So that it is traced once for its shapes, its cost and its compilation.
 def _record(target: Target, x: Array) -> dict[Key, Array]:
-    values = {("posterior", name): value for name, value in target.constrain(x).items()}
-    if target.model.log_likelihood is not None:
-        values["log_likelihood", (target.model.observed or ["obs"])[0]] = target.log_likelihood(x)
-    return values
+    groups = {"posterior": target.constrain(x), "log_likelihood": target.terms(target.params(x))}
+    return {(group, name): x for group, values in groups.items() for name, x in values.items()}
 
 
 @functools.cache
@@ -57,9 +56,13 @@ class Draws:
     def __init__(self, post: Posterior, chains: int, draws: int) -> None:
         types, most = record_types(post.target), max(1, _MOST_POINTWISE // (chains * draws))
         params = {("posterior", name) for name in post.supports}
-        large = [key for key, kind in types.items() if key not in params and kind.size > most]
-        types = {key: kind for key, kind in types.items() if key not in large}
-        self.omitted = [name if group == "posterior" else group for group, name in large]
+        # The log likelihood counts as one value, so that a fit has all of it or none.
+        names = {(group, n): n if group == "posterior" else group for group, n in types}
+        sizes: Counter[str] = Counter()
+        for key in (key for key in types if key not in params):
+            sizes[names[key]] += types[key].size
+        self.omitted = [name for name, size in sizes.items() if size > most]
+        types = {key: kind for key, kind in types.items() if names[key] not in self.omitted}
         self.width = sum(kind.size for kind in types.values())
         require_memory(
             chains * draws * (self.width + len(STATS)),

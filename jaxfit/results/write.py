@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxfit.auto.layer import Learned
 from jaxfit.core.bijectors import Supports
+from jaxfit.core.model import UNNAMED
 from jaxfit.core.priors import Prior
 from jaxfit.posterior import Posterior
-from jaxfit.results.draws import Draws
+from jaxfit.results.draws import Draws, record_types
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -34,14 +35,29 @@ def split_data(data: Any) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     for path, leaf in jax.tree.leaves_with_path(data, lambda x: isinstance(x, Prior)):
         if isinstance(leaf, Prior):
             priors[path[-1].key] = leaf.written()
-        elif not isinstance(leaf, str):
+        elif not isinstance(leaf, str) and getattr(path[0] if path else None, "key", 0) != UNNAMED:
             named[data_name(path)] = np.array(leaf)
     return named, priors
+
+
+def _shape_in_data(post: Posterior, name: str) -> tuple[int, ...]:
+    data = post.target.data
+    return getattr(data.get(name), "shape", ()) if isinstance(data, dict) else ()
+
+
+def _observed(post: Posterior, data: dict[str, np.ndarray]) -> list[str]:
+    """Which of the data the likelihood describes."""
+    if post.model.observed is not None:
+        return [name for name in data if name in post.model.observed]
+    described = {name for group, name in record_types(post.target) if group == "log_likelihood"}
+    return [name for name in data if name in described] or list(data)
 
 
 def axes_of(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     """The name and the labels of each axis of a parameter, a derived value or a data array."""
     dims = post.model.dims.get(name, ())
+    if len(dims) > len(shape) and _shape_in_data(post, name)[: len(shape)] == shape:
+        dims = dims[: len(shape)]  # The log likelihood of vectors, such as rows of counts.
     if len(dims) != len(shape):
         dims = [f"{name}_dim_{i}" for i in range(len(shape))]
     return {dim: post.coords.get(dim, np.arange(n)) for dim, n in zip(dims, shape, strict=True)}
@@ -89,9 +105,7 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         for group, arrays in sampled.items()
     }
     data, priors = split_data(post.target.data)
-    observed = {
-        name: data.pop(name) for name in list(data) if name in (post.model.observed or data)
-    }
+    observed = {name: data.pop(name) for name in _observed(post, data)}
     for group, arrays in {"observed_data": observed, "constant_data": data}.items():
         if arrays:
             groups[group] = dataset(arrays)

@@ -1,0 +1,1 @@
+"""Models from elsewhere, as posteriors. A library is imported only when its bridge is called."""
