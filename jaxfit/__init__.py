@@ -15,6 +15,8 @@ from jaxfit.analysis.predict import predict
 from jaxfit.analysis.summary import summary
 from jaxfit.auto.build import Auto
 from jaxfit.auto.layer import Layer
+from jaxfit.bridges.logdensity import from_logdensity
+from jaxfit.bridges.numpyro import from_numpyro
 from jaxfit.catalogue import catalog, load
 from jaxfit.checks import check
 from jaxfit.core.bijectors import Angle, Bijector, Compose, NonCentered
@@ -49,6 +51,8 @@ __all__ = [
     "densities",
     "diagnose",
     "enable_cache",
+    "from_logdensity",
+    "from_numpyro",
     "kernels",
     "load",
     "models",

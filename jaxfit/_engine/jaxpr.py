@@ -1,16 +1,19 @@
 """Rewrites of a traced function: hoisting constants, faster gamma functions, dropping terms."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.scipy.special import betaln
 
 from jaxfit._engine import special
+from jaxfit._engine.xla import QUICK_COMPILE
 
 # Rearrangements cost nothing where XLA fuses them, and memory traffic where it cannot.
 _FREE = {"broadcast_in_dim", "iota"}
@@ -86,6 +89,22 @@ def pruned(program: Any, wanted: Sequence[bool]) -> Any:
     return dce_jaxpr(program.jaxpr, list(wanted), instantiate=True)[0]
 
 
+def constant_results(fn: Callable[[Any], dict[str, Any]], example: Any) -> dict[str, Any]:
+    """The entries of `fn`'s result that do not depend on its argument, as NumPy arrays."""
+    program, shapes = jax.make_jaxpr(fn, return_shape=True)(example)
+    owners = [name for name in sorted(shapes) for _ in jax.tree.leaves(shapes[name])]
+    constant = {
+        name: shape
+        for name, shape in shapes.items()
+        if not any(dce_jaxpr(program.jaxpr, [owner == name for owner in owners])[1])
+    }
+    jaxpr = pruned(program, [owner in constant for owner in owners])
+    evaluate = functools.partial(jax.core.eval_jaxpr, jaxpr)
+    run = jax.jit(evaluate, compiler_options=QUICK_COMPILE) if jaxpr.eqns else evaluate
+    results = run(program.consts, *jax.tree.leaves(example))
+    return jax.tree.unflatten(jax.tree.structure(constant), map(np.asarray, results))
+
+
 def hoist(fn: Callable[[Array], Any], example: Any) -> Callable[[Array], Any]:
     """`fn`, with whatever does not depend on its argument computed once, now.
 
@@ -132,6 +151,28 @@ def with_replacements(fn: Callable[..., Any], *args: Any) -> Any:
     return call_with(rule, fn, args, lambda eqn: _is_jit(eqn) and not _replacement(eqn))
 
 
+def without_rejoining(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, in which arrays that are joined and then split again stay apart."""
+
+    def call(*args: Any) -> Any:
+        joined: list[tuple[Any, list[Any]]] = []
+
+        def rule(eqn: Any, args: list[Any]) -> list[Any]:
+            if eqn.primitive.name == "split":
+                shapes = [var.aval.shape for var in eqn.outvars]
+                for whole, parts in joined:
+                    if whole is args[0] and list(map(np.shape, parts)) == shapes:
+                        return parts
+            results = bind(eqn, args)
+            if eqn.primitive.name == "concatenate":
+                joined.append((results[0], args))
+            return results
+
+        return call_with(rule, fn, args, _is_jit)
+
+    return call
+
+
 class Tagged:
     """A value, with the names of the inputs behind it."""
 
@@ -147,14 +188,14 @@ def names_of(arg: Any) -> frozenset[str]:
     return arg.names if isinstance(arg, Tagged) else frozenset()
 
 
-def _is_linear(eqn: JaxprEqn, dropped: list[bool]) -> bool:
+def is_linear(eqn: JaxprEqn, varying: list[bool]) -> bool:
     match eqn.primitive.name:
         case "mul" | "dot_general":
-            return not all(dropped)
+            return not all(varying)
         case "div":
-            return not dropped[1]
+            return not varying[1]
         case "select_n":
-            return not dropped[0]
+            return not varying[0]
         case name:
             return name in _ADDITIVE
 
@@ -171,7 +212,7 @@ def drop_terms(
         dropped = [isinstance(arg, Tagged) for arg in args]
         if not any(dropped):
             return bind(eqn, args)
-        if _is_linear(eqn, dropped):
+        if is_linear(eqn, dropped):
             out = bind(eqn, map(untag, args))
         else:
             out = [jnp.zeros(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
@@ -182,6 +223,12 @@ def drop_terms(
         for name, value in sorted(values.items())
     ]
     return untag(*interpret(jax.make_jaxpr(fn)(values), inputs, rule))
+
+
+def is_table(constant: Any) -> bool:
+    """Whether it is an array of several numbers, unlike a single number or random keys."""
+    dtype = getattr(constant, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and np.size(constant) > 1
 
 
 def operands(eqn: JaxprEqn, args: list[T]) -> list[T]:

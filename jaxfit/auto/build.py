@@ -8,10 +8,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxfit._engine import inputs
-from jaxfit._engine.compiled import per_signature
-from jaxfit._engine.jaxpr import dependencies
 from jaxfit.auto.conditional import Conditional
-from jaxfit.auto.groups import Group, find_groups
+from jaxfit.auto.groups import Group, find_groups, structure_of
 from jaxfit.auto.layer import Layer
 from jaxfit.auto.rescale import Rescale
 from jaxfit.auto.warp import Warp
@@ -70,14 +68,6 @@ def partially_centered(target: Target, weight: float | None) -> Target:
     return prepend(target, *layers)
 
 
-@per_signature
-def _likelihood_inputs(target: Target) -> frozenset[str]:
-    zeros = target.split(np.zeros(target.dim))
-    return dependencies(
-        lambda v: target.pointwise(target.bijector.forward(v, target.data)[0]), zeros
-    )
-
-
 def _within_budget(names: Iterable[str], sizes: dict[str, int], budget: int) -> tuple[str, ...]:
     """The smallest of `names`, for as long as they fit together."""
     ranked = sorted(names, key=sizes.__getitem__)
@@ -107,12 +97,12 @@ def _taken(layers: Iterable[Layer], sizes: dict[str, int]) -> list[str]:
 
 def automatic(target: Target, auto: Auto) -> Target:
     """`target` behind unfitted layers, which make it non-centered and change nothing else."""
-    groups = find_groups(target, auto.groups)
+    groups, structure = find_groups(target, auto.groups), structure_of(target)
     constrain = target.bijector.parts[0]
     assert isinstance(constrain, Constrain)
     sizes = {name: math.prod(shape) for name, shape in target.layout}
     top = [name for name in sizes if all(name != group.name for group in groups)]
-    spreads = {name for group in groups for name in group.scales}
+    spreads = {name for group in groups for name in group.scales} | structure.logarithms
     spreads |= {name for name in top if not _is_location(constrain.supports[name])}
     # A bounded location may also be the log of a scale. With no other scale, it is taken for one.
     constrained = {name for name in top if not isinstance(constrain.supports[name], Real)}
@@ -140,7 +130,7 @@ def automatic(target: Target, auto: Auto) -> Target:
             layers += [own for place, own in placed if place == i]
             continue
         # An element's Gaussian approximation covers the likelihood and the groups below it.
-        felt = _likelihood_inputs(target).union(*(lower.parents for lower in groups[i + 1 :]))
+        felt = structure.felt.union(*(lower.parents for lower in groups[i + 1 :]))
         above = [name for name in locations + [g.name for g in groups[:i]] if name in felt]
         whole = _within_budget(above, sizes, _MAX_ELEMENTS)
         averaged = tuple(name for name in above if name not in whole)

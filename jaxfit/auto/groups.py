@@ -19,6 +19,7 @@ from jaxfit._engine.compiled import per_signature
 from jaxfit._engine.jaxpr import dependencies, drop_terms
 from jaxfit._engine.pytree import Box, Pytree
 from jaxfit._engine.xla import QUICK_COMPILE
+from jaxfit.auto.terms import Density, Key, Structure, keep_terms, structure
 from jaxfit.core.bijectors import Constrain, NonCentered, Values, evaluate
 from jaxfit.core.supports import Real
 from jaxfit.core.target import Target
@@ -76,6 +77,23 @@ def _zeros(target: Target) -> dict[str, Any]:
     return target.split(np.zeros(target.dim))
 
 
+def _log_prior(target: Target, data: Any, values: Values) -> Array:
+    params, log_det = target.bijector.forward(values, data)
+    return jnp.add(target.model.log_prior(params, data), log_det)
+
+
+@per_signature
+def structure_of(target: Target) -> Structure:
+    """How an unconstrained target divides. Without a likelihood, its prior may hold one."""
+    zeros = _zeros(target)
+    if target.model.log_likelihood is None:
+        return structure(functools.partial(_log_prior, target, target.data), zeros)
+    felt = dependencies(
+        lambda values: target.terms(target.bijector.forward(values, target.data)[0]), zeros
+    )
+    return Structure(None, tuple(zeros), felt, frozenset())
+
+
 @dataclass(frozen=True, eq=False)
 class _Named(Group):
     """A group whose location and scale the user has given."""
@@ -96,16 +114,17 @@ class _Found(Group):
         below: Groups further down the hierarchy, whose terms are left out of the prior.
         pivot: The parameter at whose value the derivatives are taken, or None for zero. Any point
             serves for a normal prior. Other shapes, such as Student's t, need their centre.
+        terms: Those of the log prior that count, if it also holds the likelihood.
     """
 
     below: tuple[str, ...]
     pivot: str | None
+    terms: tuple[Key, ...] | None
 
     def log_prior(self, values: Values, data: Any, without: tuple[str, ...] = ()) -> Array:
-        def whole(values: Values) -> Array:
-            params, log_det = self.base.bijector.forward(values, data)
-            return jnp.add(self.base.model.log_prior(params, data), log_det)
-
+        whole: Density = functools.partial(_log_prior, self.base, data)
+        if self.terms is not None:
+            whole = functools.partial(keep_terms, whole, keys=self.terms)
         dropped = self.below + without
         return drop_terms(whole, values, dropped) if dropped else whole(values)
 
@@ -143,7 +162,9 @@ def _probe(group: _Found, values: Values, box: Box, pivot: Array) -> _Probe:
 
 def _as_leaf(target: Target, name: str, below: tuple[str, ...]) -> _Found | None:
     """`name` as a group, if nothing but `below` hangs from it and it has parents."""
-    group = _Found(name, replace(target, data=None), (), (), below, None)
+    group = _Found(
+        name, replace(target, data=None), (), (), below, None, structure_of(target).prior
+    )
     rng = np.random.default_rng(0)
     here, there = (target.split(rng.uniform(-1, 1, target.dim)) for _ in range(2))
     try:
@@ -179,7 +200,7 @@ def _as_leaf(target: Target, name: str, below: tuple[str, ...]) -> _Found | None
 def _search(target: Target) -> tuple[_Found, ...]:
     """Peels groups off the bottom of the hierarchy until none is left."""
     found: list[_Found] = []
-    sizes = {name: value.size for name, value in _zeros(target).items()}
+    sizes = {name: _zeros(target)[name].size for name in structure_of(target).children}
     while True:
         below = tuple(group.name for group in found)
         rest = sorted((n for n in reversed(sizes) if n not in below), key=lambda n: -sizes[n])

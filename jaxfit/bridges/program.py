@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxfit._engine.jaxpr import interpret, is_call, operands, pruned
+from jaxfit._engine.jaxpr import interpret, is_call, is_table, operands, pruned
 from jaxfit.core.bijectors import Values
 from jaxfit.core.model import UNNAMED
 from jaxfit.core.snapshot import Trace
@@ -30,12 +30,6 @@ class Sites(NamedTuple):
     likelihood: Values
     factors: Values
     derived: Values
-
-
-def _is_table(constant: Any) -> bool:
-    """Whether it is an array of numbers, unlike a single number or a random key."""
-    numeric = not jax.dtypes.issubdtype(constant.dtype, jax.dtypes.extended)
-    return numeric and constant.dtype.kind in "biuf" and constant.size > 1
 
 
 def widened(array: Any) -> np.ndarray:
@@ -66,7 +60,7 @@ class Program:
             return len(unnamed) - 1 if name is None else name
 
         constants = enumerate(self.trace.program.consts)
-        self._sources = {i: source(widened(x)) for i, x in constants if _is_table(x)}
+        self._sources = {i: source(widened(x)) for i, x in constants if is_table(x)}
         self.data: dict[str, Any] = {**named, **({UNNAMED: tuple(unnamed)} if unnamed else {})}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,7 +87,7 @@ class Program:
         data, other = object(), object()
 
         def is_data(value: Any) -> bool:
-            return value is data or (hasattr(value, "dtype") and _is_table(value))
+            return value is data or is_table(value)
 
         def rule(eqn: Any, args: list[Any]) -> list[Any]:
             return [data if any(map(is_data, operands(eqn, args))) else other] * len(eqn.outvars)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -44,6 +45,14 @@ def between(low: ArrayLike, high: ArrayLike, shape: tuple[int, ...]) -> Support:
     return Interval(low, high, shape)
 
 
+def flattened(tree: Any) -> dict[str, Any]:
+    """A pytree's leaves, each named by its path, such as "layer.weights"."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
 @dataclass(frozen=True)
 class Translation:
     """Another library's model, in jaxfit's terms.
@@ -55,6 +64,7 @@ class Translation:
         arguments: The model's other inputs by name, as they were given.
         remake: Takes some arguments by name, and translates the model with those in their place.
         base: A bijector that every parametrization ends in, before the `transforms`.
+        example: Parameters at which the density should be finite.
     """
 
     name: str
@@ -68,6 +78,7 @@ class Translation:
     dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)
     base: Bijector = field(default_factory=Compose)
+    example: Mapping[str, np.ndarray] | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The observed values, and each argument that is an array of numbers and not among them."""
