@@ -19,7 +19,8 @@ from jaxfit.catalogue import catalog, load
 from jaxfit.checks import check
 from jaxfit.core.bijectors import Angle, Bijector, Compose, NonCentered
 from jaxfit.core.model import Model
-from jaxfit.core.supports import Interval, Positive, Real
+from jaxfit.core.supports import Interval, Positive, Real, Support
+from jaxfit.core.tied import CorrelationCholesky, Ordered, Simplex, SumToZero
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, diagnose
 from jaxfit.posterior import Posterior
 from jaxfit.references import reference
@@ -30,15 +31,20 @@ __all__ = [
     "Auto",
     "Bijector",
     "Compose",
+    "CorrelationCholesky",
     "Interval",
     "Layer",
     "Model",
     "NonCentered",
+    "Ordered",
     "Positive",
     "Posterior",
     "Real",
     "SamplingNote",
     "SamplingWarning",
+    "Simplex",
+    "SumToZero",
+    "Support",
     "__version__",
     "adapt",
     "bench",

@@ -1,9 +1,10 @@
-"""Normalised, elementwise log-densities that `jax.scipy.stats` lacks, or computes poorly."""
+"""Normalised log-densities that `jax.scipy.stats` lacks, or computes poorly."""
 
 import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 from jax.scipy.stats import cauchy, norm
@@ -82,6 +83,27 @@ def binomial_logit(successes: ArrayLike, trials: ArrayLike, logit: ArrayLike) ->
     k, n = jnp.asarray(successes, float), jnp.asarray(trials, float)
     log_choose = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
     return log_choose + k * logit - n * softplus(logit)
+
+
+def lkj_cholesky(root: ArrayLike, concentration: ArrayLike = 1.0) -> Array:
+    """The Cholesky factor of a correlation matrix R whose density goes as |R|^(concentration - 1).
+
+    It is a density of the elements below the diagonal, with one value for each matrix.
+    """
+    shape = jnp.shape(root)
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        raise ValueError(f"lkj_cholesky needs a square matrix, not shape {shape}.")
+    row = np.arange(1, shape[-1])
+
+    def one(root: Array, concentration: Array) -> Array:
+        # The rows are independent. Row i has i free elements r, with density (1 - |r|^2)^(a - 1).
+        a = concentration + (len(row) - row) / 2
+        log_volume = row / 2 * math.log(math.pi) + gammaln(a) - gammaln(a + row / 2)
+        return jnp.sum(2 * (a - 1) * jnp.log(root[row, row]) - log_volume)
+
+    batch = jnp.broadcast_shapes(shape[:-2], jnp.shape(concentration))
+    roots, each = jnp.broadcast_to(root, batch + shape[-2:]), jnp.broadcast_to(concentration, batch)
+    return jnp.vectorize(one, signature="(k,k),()->()")(roots, each)
 
 
 def _proper(weight: ArrayLike) -> Array:

@@ -16,16 +16,48 @@ from jaxfit._engine.pytree import Pytree
 
 Shape = int | tuple[int, ...]
 
+ROUNDING = 2e-3  # How far a given value may miss an equation, as one typed with three digits does.
 
-@dataclass(frozen=True, eq=False, init=False)
+
 class Support(Pytree, abc.ABC):
-    """A set of arrays of one shape."""
+    """A set of arrays of one shape, and a map onto it from real coordinates.
 
-    shape: tuple[int, ...]
+    A subclass defines `constrain` and `unconstrain`. It gives `bounds` if it has any, and
+    `free_shape` if its elements are tied together. Its floats and arrays are traced. Test it with
+    `jaxfit.check`.
+
+    Example:
+        class Negative(jaxfit.Support):
+            bounds = -math.inf, 0.0
+
+            def constrain(self, u):
+                return -jnp.exp(u), jnp.sum(u)
+
+            def unconstrain(self, x):
+                return jnp.log(-x)
+    """
+
+    shape: tuple[int, ...] = ()
 
     def __init__(self, shape: Shape = ()) -> None:
         sizes = shape if isinstance(shape, tuple | list) else (shape,)
         vars(self)["shape"] = tuple(inputs.count("A parameter's size", n, 1) for n in sizes)
+
+    def __post_init__(self) -> None:
+        """For a subclass that is a dataclass."""
+        Support.__init__(self, self.shape)
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={value}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    @abc.abstractmethod
+    def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
+        """The value at real coordinates `u`, and log |det| of the map to its `free_elements`."""
+
+    @abc.abstractmethod
+    def unconstrain(self, x: Array) -> Array:
+        """The real coordinates of `x`, which are not finite outside the bounds."""
 
     @property
     def size(self) -> int:
@@ -36,25 +68,23 @@ class Support(Pytree, abc.ABC):
         """That of the real coordinates, which are fewer where the elements are tied together."""
         return self.shape
 
+    def free_elements(self, x: Array) -> Array:
+        """The elements of `x` that fix the others. A density is with respect to these.
+
+        By default they are the first ones along the last axis.
+        """
+        rows = math.prod(self.shape[:-1])
+        free = math.prod(self.free_shape)
+        return x if free == self.size else x[..., : free // rows]
+
     @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        """The least and the greatest value of all elements, or of each."""
         return -np.inf, np.inf
 
     @property
     def is_bounded(self) -> bool:
-        return bool(np.isfinite(np.asarray(self.bounds[1])).all())
-
-    def _number(self, name: str, value: ArrayLike | None) -> np.ndarray | None:
-        """A setting for all elements, or for each."""
-        if value is None:
-            return None
-        array = np.array(value, float)
-        if array.shape not in {(), self.shape}:
-            raise ValueError(f"{name} must be a scalar or have shape {self.shape}.")
-        positive = name == "scale"
-        ok = np.isfinite(array) & ((array > 0) | (not positive))
-        inputs.require(name, array, ok, "must be positive" if positive else "must be finite")
-        return array
+        return all(np.isfinite(bound).all() for bound in self.bounds)
 
     def admit(self, name: str, value: Any) -> Any:
         """`value` as a float array, or an error if it is not in this set."""
@@ -63,21 +93,33 @@ class Support(Pytree, abc.ABC):
         if value.shape != self.shape:
             raise ValueError(f"{name} must have shape {self.shape}, not {value.shape}.")
         if not traced:
-            low, high = self.bounds
-            inside = (value > low) & (value < high)
-            inputs.require(name, value, inside, f"must lie strictly between {low} and {high}")
+            self._require_member(name, value)
         return value
 
-    @abc.abstractmethod
-    def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
-        """The value at real coordinates `u`, and the log-determinant of that map."""
+    def _require_member(self, name: str, x: np.ndarray) -> None:
+        low, high = self.bounds
+        inputs.require(
+            name, x, (x > low) & (x < high), f"must lie strictly between {low} and {high}"
+        )
 
-    @abc.abstractmethod
-    def unconstrain(self, x: Array) -> Array:
-        """The real coordinates of `x`, which are not finite outside the support."""
+    def _setting(self, name: str, value: ArrayLike) -> np.ndarray:
+        """One number for all elements, or one for each."""
+        array = np.array(value, float)
+        if array.shape not in {(), self.shape}:
+            raise ValueError(f"{name} must be a scalar or have shape {self.shape}.")
+        return array
+
+    def _number(self, name: str, value: ArrayLike | None) -> np.ndarray | None:
+        """An optional setting that is finite."""
+        if value is None:
+            return None
+        array, positive = self._setting(name, value), name == "scale"
+        ok = np.isfinite(array) & ((array > 0) | (not positive))
+        inputs.require(name, array, ok, "must be positive" if positive else "must be finite")
+        return array
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Real(Support):
     """Any real numbers: `Real()`, `Real(18)` or `Real((3, 4))`.
 
@@ -103,7 +145,7 @@ class Real(Support):
         return x if self.scale is None else x / self.scale
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Positive(Support):
     """Positive numbers, sampled as their logarithms, or as those of x / `scale`."""
 
@@ -131,19 +173,24 @@ def _stretch(u: Array, scale: np.ndarray | None) -> tuple[Array, ArrayLike]:
     return scale * u, jnp.sum(jnp.log(scale)) * (u.size // scale.size)
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Interval(Support):
-    """Numbers between two finite bounds, sampled as the log-odds of their position."""
+    """Numbers between two bounds, either of which may be infinite, also for some elements only.
+
+    They are sampled as the log-odds of their position, or as the log of their distance from the
+    one finite bound.
+    """
 
     low: np.ndarray
     high: np.ndarray
+    _finite: bool  # Static, so that finite bounds pay nothing for the other cases.
 
     def __init__(self, low: ArrayLike, high: ArrayLike, shape: Shape = ()) -> None:
         super().__init__(shape)
-        lower, upper = np.asarray(low, float), np.asarray(high, float)
-        if not np.all(np.isfinite(lower) & np.isfinite(upper) & (lower < upper)):
-            raise ValueError(f"An Interval needs finite bounds with low < high, not {low}, {high}.")
-        vars(self).update(low=self._number("low", lower), high=self._number("high", upper))
+        vars(self).update(low=self._setting("low", low), high=self._setting("high", high))
+        if not np.all(self.low < self.high):
+            raise ValueError(f"An Interval needs bounds with low < high, not {low}, {high}.")
+        vars(self)["_finite"] = self.is_bounded
 
     def __repr__(self) -> str:
         return f"Interval({self.low}, {self.high}, shape={self.shape})"
@@ -153,14 +200,32 @@ class Interval(Support):
         return self.low, self.high
 
     def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
-        # Measured from the nearer bound, so that neither end loses precision.
-        upper = u >= 0
-        log_odds = jnp.where(upper, -u, u)
-        odds = jnp.exp(log_odds)
-        width = self.high - self.low
-        gap = width * odds / (1 + odds)
-        log_slope = jnp.log(width) + log_odds - 2 * jnp.log1p(odds)
-        return jnp.where(upper, self.high - gap, self.low + gap), jnp.sum(log_slope)
+        x, log_slope = (_between if self._finite else _within)(u, self.low, self.high)
+        return x, jnp.sum(log_slope)
 
     def unconstrain(self, x: Array) -> Array:
-        return jnp.log(x - self.low) - jnp.log(self.high - x)
+        floor, ceiling = jnp.isfinite(self.low), jnp.isfinite(self.high)
+        above, below = jnp.where(floor, x - self.low, 1.0), jnp.where(ceiling, self.high - x, 1.0)
+        return jnp.where(floor | ceiling, jnp.log(above) - jnp.log(below), x)
+
+
+def _between(u: Array, low: ArrayLike, high: ArrayLike) -> tuple[Array, Array]:
+    """The logistic map and its log-slope. Measured from the nearer bound, it loses no precision."""
+    upper = u >= 0
+    log_odds = jnp.where(upper, -u, u)
+    odds = jnp.exp(log_odds)
+    width = jnp.subtract(high, low)
+    gap = width * odds / (1 + odds)
+    log_slope = jnp.log(width) + log_odds - 2 * jnp.log1p(odds)
+    return jnp.where(upper, high - gap, low + gap), log_slope
+
+
+def _within(u: Array, low: ArrayLike, high: ArrayLike) -> tuple[Array, Array]:
+    """`_between`, for bounds that may be infinite. No infinity may reach a gradient."""
+    floor, ceiling = jnp.isfinite(low), jnp.isfinite(high)
+    both, one = floor & ceiling, floor ^ ceiling
+    inner, log_slope = _between(u, jnp.where(both, low, 0.0), jnp.where(both, high, 1.0))
+    log_gap = jnp.where(one, jnp.where(floor, u, -u), 0.0)
+    gap = jnp.exp(log_gap)
+    outer = jnp.where(one, jnp.where(floor, low + gap, high - gap), u)
+    return jnp.where(both, inner, outer), jnp.where(both, log_slope, log_gap)
