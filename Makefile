@@ -23,6 +23,7 @@ bench: $(VENV)/.runtime
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.peers.startup
 	$(BIN)/python -m benchmarks.gradient_cost
+	$(BIN)/python -m benchmarks.bridges
 	$(BIN)/python -m benchmarks.auto
 	$(BIN)/python -m benchmarks.coordinates
 	$(BIN)/python -m benchmarks.scale

@@ -9,8 +9,9 @@ from scipy import stats
 
 import jaxfit
 from jaxfit.analysis.comparison import loo
+from jaxfit.posterior import discounted
 from jaxfit.results import draws as recording
-from tests.helpers import load, long_fit, passing
+from tests.helpers import load, long_fit, passing, quietly
 
 LINES = "line_normal", "line_student_t", "line_mixture"
 TRACES = []
@@ -154,3 +155,43 @@ def test_a_summed_likelihood_is_refused():
     fit = regression("x", "y", lambda y, mean: norm.logpdf(y, mean).sum(), x=[0.0, 1], y=[1.0, 2])
     with pytest.raises(ValueError, match=r"single number.*not their sum"):
         jaxfit.compare({"a": fit})
+
+
+def two_variables(pooled, names=("left", "right")):
+    def log_likelihood(p, data):
+        means = p["mu"][np.array([0, 0 if pooled else 1])]
+        return {n: norm.logpdf(data[n], mean) for n, mean in zip(names, means, strict=True)}
+
+    rng = np.random.default_rng(0)
+    data = dict(zip(names, [rng.normal(size=7), 2 + rng.normal(size=(2, 3))], strict=True))
+    model = jaxfit.Model(
+        {"mu": jaxfit.Real(2)}, lambda p, data: norm.logpdf(p["mu"], 0, 3).sum(), log_likelihood
+    )
+    return jaxfit.Posterior(model, data | {"unused": np.arange(3.0)})
+
+
+def test_a_likelihood_may_have_an_entry_for_each_observed_variable():
+    posts = {"apart": two_variables(pooled=False), "pooled": two_variables(pooled=True)}
+    fits = {name: passing(post) for name, post in posts.items()}
+    fit, data = fits["apart"], posts["apart"].data
+    assert list(fit["observed_data"].data_vars) == list(fit["log_likelihood"].data_vars)
+    assert fit["log_likelihood"]["right"].shape == (4, 1000, 2, 3)
+
+    def exact(y):
+        variance = 1 / (1 / 9 + y.size - 1)
+        return norm.logpdf(y, variance * (y.sum() - y), (1 + variance) ** 0.5).ravel()
+
+    table, rows = jaxfit.compare(fits), np.hstack([exact(data["left"]), exact(data["right"])])
+    assert list(table.index) == ["apart", "pooled"]
+    assert table.loc["apart", "elpd"] == pytest.approx(rows.sum(), abs=0.25)
+
+    # A refit leaves out the same row that the comparison means.
+    x, row = np.array([0.3, 1.0]), 9
+    left_out = posts["apart"].logdensity(x) - discounted(posts["apart"], row, 0).logdensity(x)
+    assert left_out == pytest.approx(norm.logpdf(data["right"].flat[row - 7], 1.0))
+    terms = next(jaxfit.pointwise(fit))[:, row]
+    np.testing.assert_array_equal(terms, fit["log_likelihood"]["right"].values[..., 0, 2].ravel())
+
+    renamed = quietly(two_variables(pooled=False, names=("b", "a")))
+    with pytest.raises(ValueError, match="matched by their names"):
+        jaxfit.compare({"apart": fit, "renamed": renamed})

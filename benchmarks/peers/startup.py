@@ -1,6 +1,6 @@
 """A whole process, from import to a default fit of Efron-Morris: the first time, and again.
 
-    python -m benchmarks.peers.startup
+    python -m benchmarks.peers.startup [PROGRAM ...]
 
 Each library starts with an empty cache, and then keeps whatever it can: JAX's compilation cache,
 PyTensor's and Numba's, or Stan's executable.
@@ -19,6 +19,14 @@ from benchmarks.peers.samplers import has_stan
 from jaxfit.cli.output import print_table
 
 _DATA = "hits = [18, 17, 16, 15, 14, 14, 13, 12, 11, 11, 10, 10, 10, 10, 10, 9, 8, 7]\n"
+_NUMPYRO = """
+import jax, numpyro
+from numpyro import distributions as dist, infer, sample
+def model():
+    mu, sigma = sample("mu", dist.Normal(0, 3)), sample("sigma", dist.HalfNormal(3))
+    z = sample("z", dist.Normal().expand([18]))
+    sample("y", dist.Binomial(45, logits=mu + sigma * z), obs=jax.numpy.array(hits))
+"""
 PROGRAMS = {
     "jaxfit": """
 import jaxfit
@@ -37,18 +45,19 @@ model = jaxfit.Model(
 )
 jaxfit.sample(jaxfit.Posterior(model, numpy.array(hits)))
 """,
+    "jaxfit, from_numpyro": f"""
+import jaxfit
+jaxfit.enable_cache("cache")
+{_NUMPYRO}
+jaxfit.sample(jaxfit.from_numpyro(model))
+""",
     "import jax, xarray": "import jax, xarray",
-    "numpyro": """
-import jax, numpyro
-from numpyro import distributions as dist, infer, sample
+    "numpyro": f"""
+{_NUMPYRO}
 numpyro.set_host_device_count(4)
 numpyro.enable_x64()
 jax.config.update("jax_compilation_cache_dir", "cache")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-def model():
-    mu, sigma = sample("mu", dist.Normal(0, 3)), sample("sigma", dist.HalfNormal(3))
-    z = sample("z", dist.Normal().expand([18]))
-    sample("y", dist.Binomial(45, logits=mu + sigma * z), obs=jax.numpy.array(hits))
 lengths = dict(num_warmup=1000, num_samples=1000, num_chains=4)
 mcmc = infer.MCMC(infer.NUTS(model), progress_bar=False, **lengths)
 mcmc.run(jax.random.key(0))
@@ -86,8 +95,9 @@ def seconds(program: str, repeats: int) -> list[float]:
 
 def main() -> None:
     rows = []
-    for name, program in PROGRAMS.items():
+    for name in sys.argv[1:] or PROGRAMS:
         if name != "stan" or has_stan():
+            program = PROGRAMS[name]
             first, *again = seconds(program, 4)
             firsts = [first, *(seconds(program, 1)[0] for _ in range(2 * (first < 15)))]
             rows.append([name, *(f"{statistics.median(times):.2f}" for times in (firsts, again))])

@@ -72,13 +72,14 @@ class Program:
         if jax.config.jax_enable_x64 != self.trace.x64:  # A trace holds for one precision.
             pairs = zip(self.trace(params), wanted, strict=True)
             return Sites(*({name: sites[name] for name in names} for sites, names in pairs))
-        constants = list(self.trace.program.consts)
+        program = self.trace.program
+        constants = list(program.consts)
         for i, source in self._sources.items():
             array = data[source] if isinstance(source, str) else data[UNNAMED][source]
-            constants[i] = array.astype(constants[i].dtype)
+            constants[i] = array.astype(program.jaxpr.constvars[i].aval.dtype)
         pairs = zip(self.sites, wanted, strict=True)
         used = [name in names for sites, names in pairs for name in sorted(sites)]
-        jaxpr = pruned(self.trace.program, used)
+        jaxpr = pruned(program, used)
         results = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(params))
         return jax.tree.unflatten(jax.tree.structure(wanted), results)
 

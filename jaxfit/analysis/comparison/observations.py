@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxfit.core.target import Target
+from jaxfit.core.tied import Tied
 from jaxfit.posterior import Posterior
 from jaxfit.results.write import data_name
 
@@ -36,8 +37,11 @@ def _probes(post: Posterior) -> list[Arrays]:
     base = {}
     for name, support in post.supports.items():
         low, high = support.bounds
-        middle = support.constrain(np.zeros(support.shape))[0]  # type: ignore[arg-type]
-        base[name] = np.where((np.asarray(low) < 0) & (np.asarray(high) > 0), 0.0, middle)
+        middle = support.constrain(np.zeros(support.free_shape))[0]  # type: ignore[arg-type]
+        may_vanish = (
+            (np.asarray(low) < 0) & (np.asarray(high) > 0) & (not isinstance(support, Tied))
+        )
+        base[name] = np.where(may_vanish, 0.0, middle)
     probes = [base]
     for name, value in base.items():
         elements = np.eye(min(value.size, _MOST_PROBES), value.size).reshape(-1, *value.shape)
@@ -70,7 +74,7 @@ def _unmatched(arrays: Arrays, others: Arrays) -> list[str]:
     return [
         name
         for name, values in arrays.items()
-        if not any(np.array_equal(values.ravel(), other.ravel()) for other in others.values())
+        if not any(np.array_equal(values.ravel(), x.ravel(), True) for x in others.values())
     ]
 
 

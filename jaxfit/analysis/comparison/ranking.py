@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 import warnings
 from collections.abc import Mapping
@@ -113,9 +114,18 @@ def _count_terms(fits: Mapping[Any, "DataTree"], blocks: Mapping[Any, Any]) -> i
                 f"The log likelihood of {name!r} is a single number, so no observation can be left "
                 "out. log_likelihood must return a term for each observation, and not their sum."
             )
+    named = {name: sorted(_variables(fit), key=str) for name, fit in fits.items()}
+    if any(len(a) > 1 and a != b != [] for a, b in itertools.permutations(named.values(), 2)):
+        raise ValueError(
+            f"Several observed variables are matched by their names, which differ: {named}."
+        )
     if len(set(shapes.values())) > 1:
         raise ValueError(f"The fits are of different data: their observations number {shapes}.")
     return math.prod(shapes[name])
+
+
+def _variables(fit: "DataTree") -> list[Any]:
+    return list(fit["log_likelihood"].data_vars) if "log_likelihood" in fit.children else []
 
 
 def _above(score: Loo, k: float) -> list[int]:

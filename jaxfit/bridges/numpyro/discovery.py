@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions import biject_to, constraints
+from jax.errors import JAXIndexError, JAXTypeError
+from numpyro.distributions import Delta, biject_to, constraints
 
 from jaxfit._engine.jaxpr import constant_results
 from jaxfit.bridges.numpyro.call import Call, Site, is_latent
 from jaxfit.bridges.translation import between
 from jaxfit.core.bijectors import Supports
 from jaxfit.core.supports import Real, Support
+from jaxfit.core.tied import CorrelationCholesky, Ordered, Simplex, SumToZero
 
 Shape = tuple[int, ...]
 
@@ -51,6 +53,8 @@ def _placeholder(site: Site, number: Array) -> Array | None:
             f"The parameter {name!r} is discrete, and has no gradient. Sum it out, as "
             "MixtureSameFamily does. If it is an observed variable, pass its data."
         )
+    if isinstance(site["fn"], Delta):
+        raise ValueError(f"The parameter {name!r} is a Delta. Use numpyro.deterministic for it.")
     return jnp.broadcast_to(number, site["kwargs"]["sample_shape"] + site["fn"].shape())
 
 
@@ -68,6 +72,14 @@ def _bounds(constraint: Any) -> tuple[Any, Any]:
 
 def _tied(constraint: Any, shape: Shape) -> Support | None:
     """jaxfit's support for a constraint that ties elements together, if it has one."""
+    if isinstance(constraint, type(constraints.simplex)):
+        return Simplex(shape)
+    if isinstance(constraint, type(constraints.ordered_vector)):
+        return Ordered(shape)
+    if isinstance(constraint, type(constraints.corr_cholesky)):
+        return CorrelationCholesky(shape[:-1])
+    if isinstance(constraint, constraints.zero_sum) and constraint.event_dim == 1:
+        return SumToZero(shape)
     return None
 
 
@@ -123,7 +135,10 @@ def discover(call: Call) -> Declared:
                 found[name] = _bounds(constraint)
         return found
 
-    constants = constant_results(bounds_and_observations, 0.0)
+    try:
+        constants = constant_results(bounds_and_observations, 0.0)
+    except (JAXTypeError, JAXIndexError) as error:
+        raise ValueError(f"The model cannot be traced by JAX: {error}") from error
     for name in constants.keys() & supports.keys():
         low, high = constants.pop(name)
         supports[name] = between(low, high, free_shapes.pop(name))
