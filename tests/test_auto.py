@@ -10,7 +10,7 @@ import jaxfit
 from benchmarks.targets import HIERARCHIES
 from jaxfit import Auto, Model, NonCentered, Positive, Posterior, Real
 from jaxfit.auto.conditional import Conditional
-from jaxfit.auto.groups import find_groups
+from jaxfit.auto.search import find_groups
 from jaxfit.densities import half_normal
 from tests.helpers import Z, assert_mean, assert_moments, draws, efficiency, load, passing, quietly
 

@@ -11,7 +11,7 @@ from jax.scipy import stats
 from jax.scipy.stats import norm
 
 import jaxfit
-from jaxfit.auto.groups import find_groups
+from jaxfit.auto.search import find_groups
 from jaxfit.auto.terms import keep_terms, structure
 from tests.helpers import assert_moments, draws, efficiency, passing
 

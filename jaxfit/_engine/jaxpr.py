@@ -89,6 +89,17 @@ def pruned(program: Any, wanted: Sequence[bool]) -> Any:
     return dce_jaxpr(program.jaxpr, list(wanted), instantiate=True)[0]
 
 
+def only_needed(fn: Callable[[Any], Array]) -> Callable[[Any], Array]:
+    """`fn`, without the work that its result does not depend on."""
+
+    def call(argument: Any) -> Array:
+        program = jax.make_jaxpr(fn)(argument)
+        leaves = jax.tree.leaves(argument)
+        return jax.core.eval_jaxpr(pruned(program, [True]), program.consts, *leaves)[0]
+
+    return call
+
+
 def constant_results(fn: Callable[[Any], dict[str, Any]], example: Any) -> dict[str, Any]:
     """The entries of `fn`'s result that do not depend on its argument, as NumPy arrays."""
     program, shapes = jax.make_jaxpr(fn, return_shape=True)(example)

@@ -9,7 +9,11 @@ from jax.tree_util import Partial
 
 from jaxfit._engine import inputs
 from jaxfit.auto.conditional import Conditional
-from jaxfit.auto.groups import Group, find_groups, structure_of
+from jaxfit.auto.fields import find_fields
+from jaxfit.auto.groups import Group
+from jaxfit.auto.likelihood import Likelihood
+from jaxfit.auto.matrices import SMALL
+from jaxfit.auto.search import find_groups, structure_of
 from jaxfit.auto.layer import Layer
 from jaxfit.auto.rescale import Rescale
 from jaxfit.auto.warp import Warp
@@ -121,22 +125,31 @@ def automatic(target: Target, auto: Auto) -> Target:
     if skewed:
         layers.append(Warp.initial(skewed, sizes))
 
-    # A user's layer takes the place of the last group that it moves, or goes before all groups.
-    places = {group.name: i for i, group in enumerate(groups)}
+    # A user's layer takes the place of the last field that it moves, or goes before all fields.
+    fields = find_fields(target, groups, taken)
+    places = {name: i for i, field in enumerate(fields) for name in field.names}
     placed = [(max(places.get(name, -1) for name in own.moved), own) for own in auto.layers]
     layers += [own for place, own in placed if place < 0]
-    for i, group in enumerate(groups):
-        if group.name in taken:
+    for i, field in enumerate(fields):
+        if field.names[0] in taken:
             layers += [own for place, own in placed if place == i]
             continue
-        # An element's Gaussian approximation covers the likelihood and the groups below it.
-        felt = structure.felt.union(*(lower.parents for lower in groups[i + 1 :]))
-        above = [name for name in locations + [g.name for g in groups[:i]] if name in felt]
+        # A field's Gaussian approximation covers the likelihood and the fields below it.
+        felt = structure.felt.union(*(lower.parents for lower in fields[i + 1 :]))
+        upper = {group.name: group for each in fields[:i] for group in each.groups}
+        above = [name for name in [*locations, *upper] if name in felt]
         whole = _within_budget(above, sizes, _MAX_ELEMENTS)
-        averaged = tuple(name for name in above if name not in whole)
+        averaged = [name for name in above if name not in whole]
         noise = tuple(name for name in scalars if name in felt)
-        layer = Conditional.initial(group, whole, averaged, noise, sizes)
+        shape = field.layout.length, field.size // field.layout.length
+        full = 1 < field.layout.length <= SMALL
+        count = sum(sizes[name] for name in whole) + len(averaged)
+        likelihood = Likelihood.flat(shape, full, count, sum(sizes[name] for name in noise))
+        if field.layout.length > SMALL:
+            likelihood = likelihood.standard()
+        sources = (tuple(upper.get(name, name) for name in names) for names in (whole, averaged))
+        layer = Conditional(field, *sources, noise, likelihood)
         # A support that says where each element lies implies data that pin each one down.
-        located = np.size(getattr(constrain.supports[group.name], "loc", 0)) > 1
+        located = any(np.size(getattr(constrain.supports[n], "loc", 0)) > 1 for n in field.names)
         layers.append(layer.centered() if located else layer)
     return prepend(target, *layers)

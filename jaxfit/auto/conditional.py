@@ -1,239 +1,187 @@
-"""Standardises a group by its approximate posterior given everything above it."""
+"""Standardises a field by its approximate posterior given everything above it."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxfit.auto.groups import Group
-from jaxfit.auto.layer import Evidence, Layer, Learned, gather, projector
+from jaxfit._engine.config import float_limits
+from jaxfit.auto.groups import Field, Group, Reading
+from jaxfit.auto.layer import Evidence, Layer, Learned, gather
+from jaxfit.auto.likelihood import Likelihood, Observations
+from jaxfit.auto.matrices import Band, Blocks, Factors, Matrix, solve
 from jaxfit.core.bijectors import Values
 
-_DRAWS_PER_PREDICTOR = 3  # Fewer cannot tell the predictors apart, which are then left out.
-_GAIN_STEPS, _GAIN_RIDGE, _MOST_GAIN_STEP = 12, 1e-2, 2  # Of the fit of the gain.
-_GAIN_TOLERANCE = 0.05  # That fit ends when no draw's gain changes by more than this share.
-_WIDE_GAIN, _MOST_SATURATION = 0.5, 0.9  # Saturation shows only if the log gain varies this much.
-_PAIR_RIDGE = 1e-12
+_NEGLIGIBLE = 1000  # In rounding errors: a variance of an effect, against the largest.
 
 
 class Statistics(NamedTuple):
-    value: Any
-    prior_precision: Any
-    prior_information: Any
-    scale: Any
-    predictors: Any
-    partners: Any
-    noise: Any
-    pull: Any
-
-
-class Gain(NamedTuple):
-    """The factor on b and lambda: a product of powers of the noise levels, which may level off.
-
-    It does for a group whose subgroups lie between it and the data. However small their spread,
-    they pass on no more than the data tell them.
+    """Of one draw.
 
     Attributes:
-        origin: The log noise levels at which it is 1.
-        saturation: The inverse of its upper limit.
+        seen: Its `gradient` is what the likelihood's would be if that in z were zero.
+        lever: From the gradient in z to the rest of the likelihood's.
+        share: The data's, of each element's precision.
     """
 
-    exponents: Any
-    origin: Any
-    saturation: Any = 0.0
-
-    @classmethod
-    def flat(cls, origin: np.ndarray) -> Self:
-        return cls(np.zeros_like(origin), origin)
-
-    def at(self, noise: Any, xp: Any = np) -> Any:
-        variance = xp.exp((self.origin - noise) @ self.exponents)
-        return 1 / (self.saturation + (1 - self.saturation) * variance)
-
-    def improved(self, noise: np.ndarray, fitted: np.ndarray, observed: np.ndarray) -> Self:
-        """After a Gauss-Newton step towards `observed = fitted`, which is proportional to it."""
-        gain, saturation = self.at(noise), self.saturation
-        slopes = np.column_stack([
-            np.ones(len(noise)),
-            (noise - self.origin) * (1 - saturation * gain)[:, None],
-            (1 - gain) / (1 - saturation) * (saturation > 0 or np.log(gain).std() > _WIDE_GAIN),
-        ])  # fmt: skip
-        weight = np.sqrt(np.einsum("nj,nj->n", fitted, fitted)) + 1e-8
-        excess = np.einsum("nj,nj->n", fitted, observed - fitted) / weight
-        step = projector(weight[:, None] * slopes, ridge=_GAIN_RIDGE) @ excess
-        return self._replace(
-            exponents=self.exponents + step[1:-1].clip(-_MOST_GAIN_STEP, _MOST_GAIN_STEP),
-            saturation=np.clip(saturation + step[-1], 0.0, _MOST_SATURATION),
-        )
+    seen: Observations
+    lever: Matrix
+    share: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Conditional(Layer):
-    """Samples a group as `mean + scale * z`, where mean and scale follow its parents.
+    """Samples a field x by the residual z of its approximate posterior, which follows its parents.
 
-    Each element's likelihood gets a Gaussian approximation, exp(b a - lambda a^2 / 2). With a prior
-    of precision P and mean m, that gives precision P + lambda and mean (P m + b) / (P + lambda).
-    So lambda = 0 is non-centered and a large lambda is centered.
+    Its prior is exp(h'x - x'Q x / 2), and the data see the effects a = A x + c. Their likelihood is
+    about exp(b'a - a' Lambda a / 2). With L L' = Q + A' Lambda A,
+
+        x = L'^-1 (L^-1 (h + A'(b - Lambda c)) + z).
+
+    So Lambda = 0 is non-centered and a large Lambda is centered, however the model is written.
+    Where the inverse of A is banded, the same is done for A x.
 
     Attributes:
-        whole, averaged: Parameters that shift b, as an intercept in the likelihood does: through
-            each of their elements, or through their mean alone.
-        paired: Those of `averaged` that have as many elements as the group. Each element also
-            shifts its counterpart's b, as a person's intercept does their slope's.
-        noise: Parameters that set the `gain` on b and lambda, as the log of a noise level does.
+        whole, averaged: What shifts b, as an intercept in the likelihood does: through each of its
+            elements, or through their mean alone. A group does so through its effects.
+        noise: Parameters that set the gain on b and Lambda, as the log of a noise level does.
         pull: 1, or 0 to ignore the prior and stay centered.
     """
 
-    group: Group
-    whole: tuple[str, ...]
-    averaged: tuple[str, ...]
-    paired: tuple[str, ...]
+    field: Field
+    whole: tuple[str | Group, ...]
+    averaged: tuple[str | Group, ...]
     noise: tuple[str, ...]
-    precision: np.ndarray  # lambda
-    information: np.ndarray  # b
-    coupling: np.ndarray  # (predictors, elements)
-    pairing: np.ndarray  # (paired, elements)
-    gain: Gain
+    likelihood: Likelihood
     pull: float = 1.0
 
-    @classmethod
-    def initial(
-        cls,
-        group: Group,
-        whole: tuple[str, ...],
-        averaged: tuple[str, ...],
-        noise: tuple[str, ...],
-        sizes: dict[str, int],
-    ) -> Self:
-        """The non-centered form."""
-        elements = np.zeros(sizes[group.name])
-        gain = Gain.flat(np.zeros(sum(sizes[name] for name in noise)))
-        coupling = np.zeros((sum(sizes[name] for name in whole) + len(averaged), len(elements)))
-        paired = tuple(name for name in averaged if sizes[name] == len(elements))
-        pairing = np.zeros((len(paired), len(elements)))
-        return cls(
-            group, whole, averaged, paired, noise, elements, elements, coupling, pairing, gain
-        )
-
     def centered(self) -> Self:
-        """The form that changes nothing."""
-        return replace(
-            self,
-            precision=np.ones_like(self.precision),
-            information=np.zeros_like(self.information),
-            coupling=np.zeros_like(self.coupling),
-            pairing=np.zeros_like(self.pairing),
-            gain=Gain.flat(self.gain.origin),
-            pull=0.0,
-        )
+        """The form that samples the effects themselves."""
+        return replace(self, likelihood=self.likelihood.standard(), pull=0.0)
 
     def __repr__(self) -> str:
-        return f"Conditional({self.group.name!r} | {', '.join(self.group.parents)})"
+        return f"Conditional({', '.join(map(repr, self.moved))} | {', '.join(self.field.parents)})"
 
     @property
     def moved(self) -> tuple[str, ...]:
-        return (self.group.name,)
+        return self.field.names
 
-    def _predictors(self, values: Values) -> Array:
-        means = {name: jnp.mean(values[name]) for name in self.averaged}
-        return gather(values | means, self.whole + self.averaged)
+    def _predictors(self, values: Values, data: Any) -> Array:
+        def read(source: str | Group) -> Array:
+            return (
+                values[source].ravel() if isinstance(source, str) else source.effects(values, data)
+            )
 
-    def _partners(self, values: Values) -> Array:
-        return gather(values, self.paired).reshape(self.pairing.shape)
+        means = (read(source).mean(keepdims=True) for source in self.averaged)
+        return jnp.concatenate([jnp.zeros(0), *map(read, self.whole), *means])
 
-    def _mean_and_scale(self, values: Values, data: Any) -> tuple[Array, Array]:
-        precision, information = map(jnp.ravel, self.group.prior(values, data))
-        b = self.information + self._predictors(values) @ self.coupling
-        if self.paired:
-            b += jnp.sum(self.pairing * self._partners(values), 0)
-        gain = self.gain.at(gather(values, self.noise), jnp)
-        variance = 1 / (self.pull * precision + gain * self.precision)
-        mean = variance * (self.pull * information + gain * b)
-        return mean.reshape(self.group.shape), jnp.sqrt(variance).reshape(self.group.shape)
+    def _data(self, values: Values, data: Any) -> tuple[Matrix, Array]:
+        """Lambda and b."""
+        precision, information, coupling, gain = self.likelihood
+        factor = gain.at(gather(values, self.noise), jnp)
+        b = information + jnp.tensordot(self._predictors(values, data), coupling, 1)
+        return factor * (
+            Blocks(precision) if self.likelihood.is_full else Band({0: precision})
+        ), factor * b
+
+    def _terms(self, reading: Reading, values: Values, data: Any) -> tuple[Matrix, Matrix, Array]:
+        """The prior's precision, the data's, and the information of both."""
+        q, h, loading, offset, recurrence = reading
+        precision, b = self._data(values, data)
+        if offset is not None:
+            b -= precision @ offset
+        if loading is not None:
+            precision, b = loading.T @ (precision @ loading), loading.T @ b
+        if recurrence is not None:
+            q, h = recurrence.T @ (q @ recurrence), recurrence.T @ h
+        return self.pull * q, precision, self.pull * h + b
+
+    def _factors(self, reading: Reading, values: Values, data: Any) -> Factors:
+        prior, precision, information = self._terms(reading, values, data)
+        return (prior + precision).factor(information)
 
     def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
-        mean, scale = self._mean_and_scale(values, data)
-        name = self.group.name
-        return values | {name: mean + scale * values[name]}, jnp.sum(jnp.log(scale))
+        reading = self.field.read(values, data)
+        unit, variance, reduced = self._factors(reading, values, data)
+        scale = jnp.sqrt(variance)
+        x = unit.T.substitute(variance * reduced + scale * self.field.elements(values))
+        if reading.recurrence is not None:
+            x, scale = reading.recurrence @ x, scale * jnp.abs(reading.recurrence.diagonal)
+        return self.field.with_elements(values, x), jnp.sum(jnp.log(scale))
+
+    def _residual(self, reading: Reading, factors: Factors, x: Array) -> tuple[Array, Array]:
+        """z, and what it is the residual of."""
+        if reading.recurrence is not None:
+            rows = Band({0: 1 / reading.recurrence.diagonal})
+            x = (rows @ reading.recurrence).substitute(rows @ x)
+        unit, variance, reduced = factors
+        return (unit.T @ x - variance * reduced) / jnp.sqrt(variance), x
 
     def inverse(self, values: Values, data: Any) -> Values:
-        mean, scale = self._mean_and_scale(values, data)
-        return values | {self.group.name: (values[self.group.name] - mean) / scale}
+        reading, x = self.field.read(values, data), self.field.elements(values)
+        z, _ = self._residual(reading, self._factors(reading, values, data), x)
+        return self.field.with_elements(values, z)
 
     def statistics(self, values: Values, data: Any) -> Statistics:
-        precision, information = self.group.prior(values, data)
-        return Statistics(
-            values[self.group.name].ravel(),
-            precision.ravel(),
-            information.ravel(),
-            self._mean_and_scale(values, data)[1].ravel(),
-            self._predictors(values),
-            self._partners(values),
+        """The gradient in z is -z where the approximation holds. Any excess is the likelihood's."""
+        reading, x = self.field.read(values, data), self.field.elements(values)
+        q, h, loading, offset, _ = reading
+        prior, precision, information = self._terms(reading, values, data)
+        unit, variance, _ = factors = (prior + precision).factor(information)
+        z, effects = self._residual(reading, factors, x)
+        lever, ignored = unit @ Band({0: 1 / jnp.sqrt(variance)}), (1 - self.pull) * (h - q @ x)
+        if reading.recurrence is not None:
+            ignored = reading.recurrence.T @ ignored
+        if loading is not None:
+            effects, variance = loading @ x, jax.tree.map(jnp.square, loading) @ variance
+            lever, ignored = _pulled_back(loading, lever, ignored)
+        effects = effects if offset is None else effects + offset
+        own, b = self._data(values, data)
+        seen = Observations(
+            effects,
+            b - own @ effects + lever @ z - ignored,
+            jnp.sqrt(variance),
+            self._predictors(values, data),
             gather(values, self.noise),
-            jnp.full(1, self.pull),
         )
+        return Statistics(seen, lever, precision.diagonal / (prior.diagonal + precision.diagonal))
 
     def fit(self, evidence: Evidence) -> Self:
-        """Regresses what the prior leaves of each element's gradient on the element itself."""
-        statistics = evidence.statistics
-        noise, scale = statistics.noise, statistics.scale
-        prior = statistics.prior_information - statistics.prior_precision * statistics.value
-        observed, gain = evidence.gradients / scale - prior, Gain.flat(noise.mean(0))
-        factor = gain.at(noise)
-        terms, fitted = _regress(statistics, observed, factor)
-        for _ in range(_GAIN_STEPS if self.noise else 0):
-            gain = gain.improved(noise, fitted * scale, observed * scale)
-            before, factor = factor, gain.at(noise)
-            terms, fitted = _regress(statistics, observed, factor)
-            if np.allclose(factor, before, rtol=_GAIN_TOLERANCE, atol=0):
-                break
-        return replace(self, **terms, gain=gain, pull=1.0)
+        seen, lever, _ = evidence.statistics
+        gradient = seen.gradient + lever @ self.field.layout.arrange(evidence.gradients)
+        return replace(
+            self, likelihood=self.likelihood.fitted(seen._replace(gradient=gradient)), pull=1.0
+        )
 
     def alternatives(self) -> dict[str, Self]:
         return {"centered": self.centered(), "groups alone": self}
 
     def learned(self, statistics: Statistics) -> dict[str, Learned]:
         """Centering is the data's typical share of an element's precision."""
-        share = 1 - statistics.pull * statistics.prior_precision * statistics.scale**2
-        found = np.median(share, axis=0).clip(0, 1), self.precision / self.group.unit**2
-        return {self.group.name: Learned(*(each.reshape(self.group.shape) for each in found))}
+        precision = self.likelihood.precision
+        diagonal = Blocks(precision).diagonal if self.likelihood.is_full else precision
+        found = self.field.layout.flatten(np.stack([np.median(statistics.share, 0), diagonal]))
+        return {
+            group.name: Learned(
+                share.reshape(group.shape), own.reshape(group.shape) / group.unit**2
+            )
+            for group, (share, own) in zip(
+                self.field.groups, np.split(found, len(self.moved), 1), strict=True
+            )
+        }
 
 
-def _regress(
-    statistics: Statistics, observed: np.ndarray, gain: np.ndarray
-) -> tuple[dict[str, Any], np.ndarray]:
-    """The terms of `observed = gain * (b - lambda * value)`, and the values that they give it.
-
-    A draw's weight is its gain. What the shared predictors explain is removed first, which leaves
-    each element a small regression on itself and its partners.
-    """
-    weight, root = gain / gain.sum(), np.sqrt(gain)[:, None]
-    enough = len(gain) > _DRAWS_PER_PREDICTOR * statistics.predictors.shape[1]
-    centre = weight @ statistics.predictors
-    shared = (statistics.predictors - centre) * enough
-    project = projector(root * shared) * root.T
-
-    def explain(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        mean = np.tensordot(weight, y, 1)
-        slopes = np.tensordot(project, y - mean, 1)
-        return mean, slopes, y - mean - np.tensordot(shared, slopes, 1)
-
-    score = observed / gain[:, None]
-    own = np.concatenate([-statistics.value[:, None], statistics.partners], 1)
-    free = explain(own)[2]
-    gram = np.einsum("n,nkj,nlj->jkl", weight, free, free)
-    gram += np.eye(own.shape[1]) * (_PAIR_RIDGE * gram + (gram == 0))
-    moments = np.einsum("n,nkj,nj->jk", weight, free, explain(score)[2])
-    slopes = np.linalg.solve(gram, moments[..., None])[..., 0].T
-    slopes = np.where(slopes[0] > 0, slopes, 0.0)
-    information, coupling, residual = explain(score - np.einsum("nkj,kj->nj", own, slopes))
-    terms = {
-        "precision": slopes[0],
-        "pairing": slopes[1:],
-        "coupling": coupling,
-        "information": information - centre @ coupling,
-    }
-    return terms, observed - gain[:, None] * residual
+def _pulled_back(loading: Matrix, matrix: Matrix, v: Array) -> tuple[Matrix, Array]:
+    """A'^-1 times a matrix and a vector. What A all but removes is left out."""
+    gram = loading @ loading.T
+    ridge = _NEGLIGIBLE * float_limits().eps * gram.diagonal.max()
+    gram += Band({0: jnp.full_like(v, ridge)})
+    if isinstance(gram, Band):
+        inverse = Band({0: 1 / gram.diagonal}) @ loading
+        return inverse @ matrix, inverse @ v
+    columns = jax.vmap(solve, (None, 1), 1)(gram, (loading @ matrix).entries)
+    return Blocks(columns), solve(gram, loading @ v)

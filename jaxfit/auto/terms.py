@@ -2,7 +2,8 @@
 
 A log-density is a sum. Its terms are the parameters themselves, and the results of nonlinear
 operations, that reach it through linear ones alone. A parameter's own prior is a term that squares
-it and holds no wider array. Of several, it is one that reads no data, and then one with parents.
+it, and holds no wider form of it and no larger parameter.
+ Of several, it is one that reads no data, and then one with parents.
 As with groups, a wrong finding can only cost speed.
 """
 
@@ -23,6 +24,7 @@ Key = str | int  # A parameter's name, or a count of the nonlinear operations be
 
 _POWERS = {"square", "integer_pow", "pow"}
 _PRODUCTS = {"mul", "dot_general"}
+_MIXING = {"slice", "gather", "dot_general", "triangular_solve", "scan"}
 
 
 def _summands(eqn: Any, varying: list[bool]) -> list[int] | None:
@@ -33,87 +35,91 @@ def _summands(eqn: Any, varying: list[bool]) -> list[int] | None:
 
 
 @dataclass(frozen=True)
-class _Origin:
+class Origin:
     """What a value is computed from.
 
     Attributes:
-        names, squared: The parameters behind it, and those of them that a square is taken of.
-        width: The size of the largest varying array on the way.
+        names: The parameters behind it.
+        squared, spread, mixed: Those of them that are squared on the way, that pass through an
+            array larger than themselves, and whose elements are combined with each other.
         terms: Those that it is a sum of.
     """
 
     names: frozenset[str] = frozenset()
     squared: frozenset[str] = frozenset()
-    width: int = 0
+    spread: frozenset[str] = frozenset()
+    mixed: frozenset[str] = frozenset()
     reads_data: bool = False
-    terms: dict[Key, "_Origin"] = field(default_factory=dict)
+    terms: dict[Key, "Origin"] = field(default_factory=dict)
 
-    def as_term(self, key: Key) -> "_Origin":
+    def as_term(self, key: Key) -> "Origin":
         return replace(self, terms={key: self})
 
 
-def _combine(eqn: Any, args: list[_Origin]) -> _Origin:
-    names = frozenset[str]().union(*(arg.names for arg in args))
-    squared = frozenset[str]().union(*(arg.squared for arg in args))
-    if eqn.primitive.name in _POWERS:
+def _combine(eqn: Any, args: list[Origin], sizes: dict[str, int]) -> Origin:
+    names, squared, spread, mixed = (
+        frozenset[str]().union(*(getattr(arg, each) for arg in args))
+        for each in ("names", "squared", "spread", "mixed")
+    )
+    if (kind := eqn.primitive.name) in _POWERS:
         squared |= args[0].names
-    elif eqn.primitive.name in _PRODUCTS:
+    elif kind in _PRODUCTS:
         squared |= args[0].names & args[1].names
-    sizes = [getattr(var.aval, "size", 0) for var in eqn.outvars if names]
-    width = max([0, *sizes, *(arg.width for arg in args)])
-    return _Origin(names, squared, width, any(arg.reads_data for arg in operands(eqn, args)))
+    size = max((getattr(var.aval, "size", 0) for var in eqn.outvars), default=0)
+    spread |= {name for name in names if size > sizes[name]}
+    mixed |= (names - squared) if kind in _MIXING else set()
+    return Origin(names, squared, spread, mixed, any(x.reads_data for x in operands(eqn, args)))
 
 
 class Structure(NamedTuple):
     """How a log-density divides.
 
     Attributes:
-        prior: The terms of its priors. None stands for all.
-        children: The parameters whose own prior may have parents.
+        prior: The terms of its priors.
         felt: The parameters that the other terms depend on.
         logarithms: Those that are exponentiated by themselves, as the log of a scale is.
     """
 
-    prior: tuple[Key, ...] | None
-    children: tuple[str, ...]
+    terms: dict[Key, Origin]
+    prior: tuple[Key, ...]
     felt: frozenset[str]
     logarithms: frozenset[str]
 
 
-def _own_prior(name: str, size: int, terms: dict[Key, _Origin]) -> list[Key]:
+def _own_prior(name: str, sizes: dict[str, int], terms: dict[Key, Origin]) -> list[Key]:
     ranks = {
         key: (term.reads_data, len(term.names) == 1)
         for key, term in terms.items()
-        if name in term.squared and term.width <= size
+        if name in term.squared - term.spread and sizes[name] == max(map(sizes.get, term.names))
     }
     return [key for key, rank in ranks.items() if rank == min(ranks.values())]
 
 
 def structure(fn: Density, values: Values) -> Structure:
     count, logarithms = itertools.count(), set[str]()
+    sizes = {name: value.size for name, value in values.items()}
 
-    def rule(eqn: Any, args: list[Any]) -> list[_Origin]:
-        args = [x if isinstance(x, _Origin) else _Origin(reads_data=is_table(x)) for x in args]
-        result, summands = _combine(eqn, args), _summands(eqn, [bool(x.names) for x in args])
+    def rule(eqn: Any, args: list[Any]) -> list[Origin]:
+        args = [x if isinstance(x, Origin) else Origin(reads_data=is_table(x)) for x in args]
+        result, summands = _combine(eqn, args, sizes), _summands(eqn, [bool(x.names) for x in args])
         if eqn.primitive.name == "exp" and len(result.names) == 1 and not result.squared:
             logarithms.update(result.names if not result.reads_data else ())
         if result.names and summands is None:
             result = result.as_term(next(count))
         elif summands:
-            result = replace(
-                result, terms={k: x for i in summands for k, x in args[i].terms.items()}
-            )
+            terms = {key: term for i in summands for key, term in args[i].terms.items()}
+            result = replace(result, terms=terms)
         return [result] * len(eqn.outvars)
 
-    inputs = [_Origin(frozenset([n]), width=values[n].size).as_term(n) for n in sorted(values)]
+    inputs = [Origin(frozenset([name])).as_term(name) for name in sorted(values)]
     program = jax.make_jaxpr(without_rejoining(fn))(values)
     terms = getattr(interpret(program, inputs, rule)[0], "terms", {})
-    own = {name: _own_prior(name, value.size, terms) for name, value in values.items()}
-    children = [name for name, keys in own.items() if any(len(terms[k].names) > 1 for k in keys)]
+    own = {name: _own_prior(name, sizes, terms) for name in values}
+    latent = {n for n in own for key in own[n] if sizes[n] > 1 or len(terms[key].names) > 1}
     owned = set[Key]().union(*own.values())
-    prior = [key for key, term in terms.items() if key in owned or term.names.isdisjoint(children)]
+    prior = [key for key, term in terms.items() if key in owned or term.names.isdisjoint(latent)]
     felt = frozenset[str]().union(*(term.names for key, term in terms.items() if key not in prior))
-    return Structure(tuple(prior), tuple(children), felt, frozenset(logarithms))
+    return Structure(terms, tuple(prior), felt, frozenset(logarithms))
 
 
 class _Sum(NamedTuple):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax
 
 from jaxfit._engine.jaxpr import dependencies
-from jaxfit.auto.groups import find_groups
+from jaxfit.auto.search import find_groups
 from jaxfit.plots._common import panels, plain
 from jaxfit.posterior import Posterior
 

@@ -89,7 +89,9 @@ class Approach:
 
     def _levels(self, chains: Chains) -> tuple[np.ndarray, np.ndarray]:
         """Which coordinates are in groups, and which are at the top level."""
-        groups = [x.group.name for x in layers_of(chains.target) if isinstance(x, Conditional)]
+        groups = [
+            n for x in layers_of(chains.target) if isinstance(x, Conditional) for n in x.moved
+        ]
         slices = chains.target.slices
         sizes = [part.stop - part.start for part in slices.values()]
         grouped = np.repeat([name in groups for name in slices], sizes)

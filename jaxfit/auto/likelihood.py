@@ -1,0 +1,164 @@
+"""Fits a Gaussian approximation of a field's likelihood to its gradients, by least squares."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxfit.auto.layer import projector
+
+_DRAWS_PER_PREDICTOR = 3  # Fewer cannot tell the predictors apart, which are then left out.
+_GAIN_STEPS, _GAIN_RIDGE, _MOST_GAIN_STEP = 12, 1e-2, 2  # Of the fit of the gain.
+_GAIN_TOLERANCE = 0.05  # That fit ends when no draw's gain changes by more than this share.
+_WIDE_GAIN, _MOST_SATURATION = 0.5, 0.9  # Saturation shows only if the log gain varies this much.
+_RIDGE = 1e-10  # On the couplings within a block, for standardised effects.
+
+
+class Gain(NamedTuple):
+    """The factor on b and lambda: a product of powers of the noise levels, which may level off.
+
+    It does for a group whose subgroups lie between it and the data. However small their spread,
+    they pass on no more than the data tell them.
+
+    Attributes:
+        origin: The log noise levels at which it is 1.
+        saturation: The inverse of its upper limit.
+    """
+
+    exponents: Any
+    origin: Any
+    saturation: Any = 0.0
+
+    @classmethod
+    def flat(cls, origin: np.ndarray) -> Self:
+        return cls(np.zeros_like(origin), origin)
+
+    def at(self, noise: Any, xp: Any = np) -> Any:
+        variance = xp.exp((self.origin - noise) @ self.exponents)
+        return 1 / (self.saturation + (1 - self.saturation) * variance)
+
+    def improved(self, noise: np.ndarray, fitted: np.ndarray, observed: np.ndarray) -> Self:
+        """After a Gauss-Newton step towards `observed = fitted`, which is proportional to it."""
+        gain, saturation = self.at(noise), self.saturation
+        slopes = np.column_stack([
+            np.ones(len(noise)),
+            (noise - self.origin) * (1 - saturation * gain)[:, None],
+            (1 - gain) / (1 - saturation) * (saturation > 0 or np.log(gain).std() > _WIDE_GAIN),
+        ])  # fmt: skip
+        weight = np.sqrt(np.einsum("nj,nj->n", fitted, fitted)) + 1e-8
+        excess = np.einsum("nj,nj->n", fitted, observed - fitted) / weight
+        step = projector(weight[:, None] * slopes, ridge=_GAIN_RIDGE) @ excess
+        return self._replace(
+            exponents=self.exponents + step[1:-1].clip(-_MOST_GAIN_STEP, _MOST_GAIN_STEP),
+            saturation=np.clip(saturation + step[-1], 0.0, _MOST_SATURATION),
+        )
+
+
+class Observations(NamedTuple):
+    """Of some draws. The effects and what goes with them have the axes (draw, element, sequence).
+
+    Attributes:
+        gradient: Of all but the field's prior, in its effects.
+        spread: Each effect's standard deviation given its parents.
+    """
+
+    effects: Any
+    gradient: Any
+    spread: Any
+    predictors: Any
+    noise: Any
+
+
+class Likelihood(NamedTuple):
+    """exp(gain (b'a - a' Lambda a / 2)) in the effects a, with b = information + coupling p.
+
+    Attributes:
+        precision: Lambda. It has the shape of a where it is diagonal, and else full blocks.
+        coupling: To the predictors p, with a leading axis for them.
+    """
+
+    precision: Any
+    information: Any
+    coupling: Any
+    gain: Gain
+
+    @classmethod
+    def flat(cls, shape: tuple[int, ...], full: bool, predictors: int, noise: int) -> Self:
+        precision = np.zeros((shape[0], *shape) if full else shape)
+        return cls(
+            precision, np.zeros(shape), np.zeros((predictors, *shape)), Gain.flat(np.zeros(noise))
+        )
+
+    @property
+    def is_full(self) -> bool:
+        return self.precision.ndim == 3
+
+    def standard(self, precision: float = 1.0) -> Self:
+        """Independent normals around zero."""
+        flat = self.flat(
+            self.information.shape, self.is_full, len(self.coupling), len(self.gain.origin)
+        )
+        ones = np.eye(len(self.precision))[..., None] if self.is_full else 1.0
+        return flat._replace(precision=flat.precision + precision * ones)
+
+    def fitted(self, seen: Observations) -> Self:
+        gain = Gain.flat(seen.noise.mean(0))
+        factor = gain.at(seen.noise)
+        terms, fitted = _regress(seen, factor, self.is_full)
+        for _ in range(_GAIN_STEPS if seen.noise.size else 0):
+            scaled = ((x * seen.spread).reshape(len(x), -1) for x in (fitted, seen.gradient))
+            gain = gain.improved(seen.noise, *scaled)
+            before, factor = factor, gain.at(seen.noise)
+            terms, fitted = _regress(seen, factor, self.is_full)
+            if np.allclose(factor, before, rtol=_GAIN_TOLERANCE, atol=0):
+                break
+        return self._replace(**terms, gain=gain)
+
+
+def _symmetric(a: np.ndarray, g: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """The positive semidefinite blocks that best give g = -Lambda a, from the best diagonal.
+
+    The symmetric solution has G Lambda + Lambda G = M + M', with G = a a' and M = -g a'.
+    """
+    unit = np.sqrt(np.sum(a**2, 0))
+    unit = np.where(unit > 0, unit, 1.0)
+    a, rest = ((x * u).transpose(2, 1, 0) for x, u in ((a, 1 / unit), (-g - diagonal * a, unit)))
+    variances, axes = np.linalg.eigh(a @ a.mT)
+    moments = axes.mT @ (rest @ a.mT) @ axes
+    change = (moments + moments.mT) / (variances[:, None] + variances[..., None] + _RIDGE)
+    start = np.eye(len(unit)) * (diagonal * unit**2).T[:, None]
+    values, axes = np.linalg.eigh(start + axes @ change @ axes.mT)
+    blocks = (axes * values.clip(0)[:, None]) @ axes.mT
+    return blocks.transpose(1, 2, 0) / unit / unit[:, None]
+
+
+def _regress(seen: Observations, gain: np.ndarray, full: bool) -> tuple[dict[str, Any], np.ndarray]:
+    """The terms of `gradient = gain * (b - Lambda a)`, and the values that they give it.
+
+    A draw's weight is its gain. What the shared predictors explain is removed first, which leaves
+    each element or block a small regression on itself.
+    """
+    weight, root, count = gain / gain.sum(), np.sqrt(gain)[:, None], seen.predictors.shape[1]
+    centre = weight @ seen.predictors
+    shared = (seen.predictors - centre) * (len(gain) > _DRAWS_PER_PREDICTOR * count)
+    project = projector(root * shared) * root.T
+
+    def explain(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        mean = np.tensordot(weight, y, 1)
+        slopes = np.tensordot(project, y - mean, 1)
+        return mean, slopes, y - mean - np.tensordot(shared, slopes, 1)
+
+    effects, gain = seen.effects, gain[:, None, None]
+    score = seen.gradient / gain
+    a, g = (explain(y)[2] * root[..., None] for y in (effects, score))
+    squares = np.einsum("nij,nij->ij", a, a)
+    precision = (-np.einsum("nij,nij->ij", a, g) / (squares + (squares == 0))).clip(0)
+    if full and len(a) > _DRAWS_PER_PREDICTOR * len(precision) and np.isfinite(precision).all():
+        precision = _symmetric(a, g, precision)
+        pull = (precision.transpose(2, 0, 1) @ effects.T).T
+    else:
+        pull = precision * effects
+        precision = np.eye(len(precision))[..., None] * precision if full else precision
+    information, coupling, residual = explain(score + pull)
+    information = information - np.tensordot(centre, coupling, 1)
+    terms = {"precision": precision, "coupling": coupling, "information": information}
+    return terms, seen.gradient - gain * residual
