@@ -3,9 +3,12 @@
 import itertools
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from jaxfit.auto.layer import Learned
 from jaxfit.posterior import Posterior
-from jaxfit.results.write import axes_of
+from jaxfit.results.read import group, locate
+from jaxfit.results.write import group_axes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +30,7 @@ def centering(source: "Posterior | DataTree") -> "pd.DataFrame":
     groups = {}
     if isinstance(source, Posterior):
         for name, learned in (source.learned or {}).items():
-            groups[name] = learned, list(axes_of(source, name, learned.centering.shape).values())
+            groups[name] = learned, [*group_axes(source, name, learned.centering.shape).values()]
     elif "centering" in source.children:
         for key, array in source["centering"].data_vars.items():
             learned = Learned(*(source[field].dataset[key].to_numpy() for field in Learned._fields))
@@ -37,6 +40,10 @@ def centering(source: "Posterior | DataTree") -> "pd.DataFrame":
             'No centering was learned. That takes a model with groups, in "auto" or "partial" '
             "coordinates, and the result of jaxfit.adapt or jaxfit.sample."
         )
+    known = source.supports if isinstance(source, Posterior) else group(source, "posterior")
+    for name, (_, labels) in groups.items():
+        if not labels and (stretch := locate(name, known)[1]):
+            labels.append(np.array([stretch.start]))  # Of one element of a vector.
     rows = [
         (name, label[0] if len(label) == 1 else label, *values)
         for name, (learned, labels) in groups.items()

@@ -55,7 +55,7 @@ def to_json(content: Mapping[str, Any]) -> str:
     return json.dumps(plain(environment() | dict(content)), indent=2) + "\n"
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     """On one line, with nothing that Markdown would read as markup."""
     return re.sub(r"([\\`*\[\]<>|$&~]|\b_|_\b)", r"\\\1", " ".join(text.split()))
 
@@ -166,7 +166,7 @@ class Results:
 
     def markdown(self, *, gains: bool = False) -> str:
         """The table, or the gains with their legend, in Markdown."""
-        header, *rows = (list(map(_escape, row)) for row in self.cells(gains=gains))
+        header, *rows = (list(map(escape, row)) for row in self.cells(gains=gains))
         lines = [f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]]
-        legend = ["", *map(_escape, _gains.LEGEND)] if gains else []
+        legend = ["", *map(escape, _gains.LEGEND)] if gains else []
         return "\n".join([*lines, *legend, ""])

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from jaxfit._engine import inputs
 from jaxfit._engine.progress import steps
 from jaxfit.auto.build import Auto
@@ -19,6 +21,7 @@ from jaxfit.catalogue import ENTRIES
 from jaxfit.kernels import NAMES as KERNELS
 from jaxfit.posterior import Parametrization, Posterior
 from jaxfit.references import Marginal, reference
+from jaxfit.references.stored import fingerprint
 from jaxfit.warmup import NAMES as ADAPTATIONS
 from jaxfit.warmup.recipes import read_adaptation
 
@@ -118,6 +121,20 @@ def _resume(path: Path | None, settings: Settings) -> Results:
     return saved
 
 
+def _require_unchanged(results: Results, entries: Mapping[str, Mapping[str, _Entry]]) -> None:
+    """A model that was edited between two calls must not be credited with the earlier runs."""
+    for run in results.runs:
+        entry = entries.get(run["target"], {}).get(run["sampler"])
+        if entry and "fingerprint" in run:
+            saved = np.array(run["fingerprint"], float)  # What was not finite is NaN.
+            now = np.nan_to_num(fingerprint(entry.post), nan=np.nan, posinf=np.nan, neginf=np.nan)
+            if not np.allclose(saved, now, rtol=1e-9, atol=0, equal_nan=True):
+                raise ValueError(
+                    f"The saved runs of {run['target']} are of another model, other data or other "
+                    "coordinates. Choose another place for the results."
+                )
+
+
 def run(
     targets: Mapping[str, Any] | Iterable[str],
     samplers: Samplers | Callable[[str], Samplers] = ("auto",),
@@ -148,7 +165,8 @@ def run(
         adaptations: The same for warm-up. A kernel or an adaptation joins a sampler's label only
             where it changes what runs: "centered", "centered, tuned", "auto, standard", "auto".
         seeds: The seeds, or how many.
-        path: A JSON file that is rewritten after each run. If it exists, its runs are not repeated.
+        path: A JSON file that is rewritten after each run. If it exists, its runs are not repeated,
+            and a target whose log-density has changed since is refused.
         keep: Called with each run's figures and its fit.
     """
     counts = {"chains": (chains, 1), "warmup": (warmup, 0), "draws": (draws, 1)}
@@ -163,6 +181,7 @@ def run(
         t: _entries(t, build, samplers(t) if callable(samplers) else samplers, choices, settings)
         for t, build in builders.items()
     }
+    _require_unchanged(results, entries)
     done = {(run["target"], run["seed"], run["sampler"]) for run in results.runs}
     jobs = [job for t in builders for job in itertools.product([t], map(int, seeds), entries[t])]
 
@@ -179,6 +198,7 @@ def run(
         job = {"target": target, "sampler": sampler, "seed": seed}
         results.runs.append(job | entry.describe(outcome.fit) | score(outcome, exact))
         if path is not None:
+            results.runs[-1]["fingerprint"] = fingerprint(entry.post)
             results.save(path)
         if keep:
             keep(results.runs[-1], outcome.fit)

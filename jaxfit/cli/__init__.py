@@ -11,7 +11,7 @@ from jaxfit import kernels, studies, warmup
 from jaxfit._engine.config import enable_cache
 from jaxfit._version import __version__
 from jaxfit.chains.placement import METHODS
-from jaxfit.cli import fit, research
+from jaxfit.cli import fit, research, study
 from jaxfit.cli.output import printable
 from jaxfit.models.lines import MODELS
 
@@ -84,11 +84,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_fit(commands)
     commands.add_parser("list", help="show the catalogue").set_defaults(run=research.catalogue)
 
-    long, names = {"warmup": 2000, "draws": 10_000}, "targets from `jaxfit list`"
+    long = {"warmup": 2000, "draws": 10_000}
+    names = "targets from `jaxfit list`, or a Posterior as FILE.py:NAME"
     about = "sample each parametrization of a target, with standard and with tuned warm-up"
-    study = _command(commands, "study", about, run=research.study, seeds=1, **long)
-    study.add_argument("names", nargs="+", metavar="NAME", help=names)
-    _add_samplers(study, adaptations=["standard", "tuned"])
+    compare = _command(commands, "study", about, run=study.study, seeds=1, **long)
+    compare.add_argument("names", nargs="+", metavar="NAME", help=names)
+    _add_samplers(compare, adaptations=["standard", "tuned"])
 
     about, short = "run a study of reparametrization", {"warmup": 1000, "draws": 2000}
     explore = _command(commands, "explore", about, run=research.explore, seeds=5, **short)
@@ -96,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
 
     about, out = "benchmark targets, resuming the run in --out", Path("results/benchmark")
     bench = _command(commands, "bench", about, run=research.benchmark, seeds=3, out=out, **long)
-    bench.add_argument("names", nargs="*", metavar="NAME", help=f"{names} (default: all)")
+    bench.add_argument("names", nargs="*", metavar="NAME", help=f"{names} (default: the catalogue)")
     _add_samplers(bench, adaptations=["auto"])
     bench.add_argument("--chain-methods", nargs="+", choices=METHODS, default=["auto"])
     return parser

@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +17,8 @@ from rich.table import Table
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+_LONGEST_NAME = 60  # Characters, each of up to four bytes.
 
 
 def printable(text: Any) -> str:
@@ -50,6 +54,11 @@ def print_ranking(table: "pd.DataFrame", rows: Any) -> None:
     print_table(title, ["model", *columns, "rows refitted"], cells)
 
 
+def file_name(label: str) -> str:
+    """A name that any file system takes, and that stays in its folder."""
+    return re.sub(r"[^\w-]+", "_", label)[:_LONGEST_NAME]
+
+
 def save_figures(folder: Path, figures: Mapping[str, "Figure"]) -> None:
     for stem, figure in figures.items():
         figure.savefig(folder / f"{stem}.png", dpi=120)
@@ -70,7 +79,7 @@ class Folder:
             (scratch / "draft").mkdir()
             yield scratch / "draft"
             names = (f"{self.name}-{n}" if n > 1 else self.name for n in itertools.count(1))
-            self.path = next(path for n in names if not (path := self.parent / n).exists())
+            self.path = next(path for n in names if not os.path.lexists(path := self.parent / n))
             (scratch / "draft").rename(self.path)
         finally:
             shutil.rmtree(scratch)

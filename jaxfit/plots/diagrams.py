@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING
 
 import jax
+import numpy as np
 
 from jaxfit._engine.jaxpr import dependencies
 from jaxfit.auto.groups import find_groups
+from jaxfit.core.bijectors import Values
 from jaxfit.plots._common import panels, plain
 from jaxfit.posterior import Posterior
 
@@ -16,16 +18,27 @@ if TYPE_CHECKING:
 def diagram(post: Posterior) -> "Figure":
     """Which parameters each group and the observations depend on, with their priors if known."""
     target = post.with_parametrization("centered").target
-    params = jax.device_get(target.params(jax.numpy.zeros(target.dim)))
-    parents = dict.fromkeys(target.slices, ()) | {g.name: g.parents for g in find_groups(target)}
-    labels = {name: name + (f"[{x.size}]" if x.shape else "") for name, x in params.items()}
-    if post.model.log_likelihood is not None:
-        parents["/"] = tuple(dependencies(target.pointwise, params))
-        observed = ", ".join(post.model.observed or ["data"])
-        labels["/"] = f"{observed}[{target.pointwise(params).size}]"
+    zeros = target.split(np.zeros(target.dim))
+    parents = dict.fromkeys(zeros, ()) | {g.name: g.parents for g in find_groups(target)}
+    # A stretch of a vector is no parameter of the model, and has its size in its name.
+    labels = {name: name for name in zeros}
+    labels |= {name: f"{name}[{s.size}]" for name, s in post.supports.items() if s.shape}
+
+    def terms(values: Values) -> Values:
+        return target.terms(target.bijector.forward(values, target.data)[0])
+
+    def inputs_of(name: str) -> tuple[str, ...]:
+        return tuple(sorted(dependencies(lambda values: terms(values)[name], zeros)))
+
+    observed = jax.eval_shape(terms, zeros)
+    for name, term in observed.items():  # No parameter's name has a slash.
+        described = post.model.observed if len(observed) == 1 else None
+        label = ", ".join(described or ["data" if name == "obs" else name])
+        parents[f"/{name}"] = inputs_of(name)
+        labels[f"/{name}"] = f"{label}[{term.size}]"
     priors = post.data.get("priors") if isinstance(post.data, dict) else None
     for name, prior in priors.items() if isinstance(priors, dict) else ():
-        if hasattr(prior, "family") and prior.args.ndim == 1:
+        if name in labels and hasattr(prior, "family") and prior.args.ndim == 1:
             labels[name] += f"\n{prior.family}({', '.join(f'{a:.3g}' for a in prior.args)})"
 
     def height(name: str) -> int:
@@ -37,7 +50,7 @@ def diagram(post: Posterior) -> "Figure":
     boxes = {}
     for level, names in enumerate(rows):
         for i, name in enumerate(names):
-            box = {"boxstyle": "round,pad=0.5", "facecolor": "0.85" if name == "/" else "white"}
+            box = {"boxstyle": "round,pad=0.5", "facecolor": "0.85" if "/" in name else "white"}
             place = i - (len(names) - 1) / 2, level
             boxes[name] = axes.text(*place, plain(labels[name]), ha="center", va="center", bbox=box)
     for child, above in parents.items():

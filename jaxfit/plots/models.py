@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy  # Its subpackages load on first use.
 
 from jaxfit.analysis.pointwise import posterior_mean
 from jaxfit.plots._common import panels, plain, some, values
@@ -14,8 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
     from xarray import DataTree
-
-_MOST_LABELS = 40
 
 
 def line(source: "DataTree | Posterior", xlabel: str = "x", ylabel: str = "y") -> "Figure":
@@ -49,42 +46,6 @@ def line(source: "DataTree | Posterior", xlabel: str = "x", ylabel: str = "y") -
         axes.plot([], [], color="C0", alpha=0.5, label="lines from the posterior")
         axes.set_title(plain(fit.attrs.get("model", "")))
         axes.legend(loc="upper left")
-    return figure
-
-
-def _unpooled(fit: "DataTree") -> tuple[np.ndarray, str]:
-    """Each group's estimate from its own data alone, and what that is of."""
-    data = recorded_data(fit)
-    if "successes" in data:
-        return data["successes"] / np.where(data["trials"], data["trials"], np.nan), "rate"
-    if "effect" in data:
-        return data["effect"], "effect"
-    if "group_index" not in data:
-        raise ValueError("This plot needs a fit of a hierarchy from jaxfit.models.")
-    index, rest = data["group_index"], data["y"]
-    if "x" in data:
-        rest = rest - (data["x"] - data["x_mean"]) @ values(fit, "beta").mean(0)
-    return np.bincount(index, rest) / np.bincount(index), "level at the mean covariates"
-
-
-def shrinkage(fit: "DataTree") -> "Figure":
-    """Each group's own estimate beside its partially pooled one, with a 90% interval."""
-    alpha, mu = values(fit, "alpha"), np.median(values(fit, "mu"))
-    own, label = _unpooled(fit)
-    link = scipy.special.expit if label == "rate" else np.asarray
-    low, median, high = link(np.quantile(alpha, [0.05, 0.5, 0.95], axis=0))
-    order, named = np.argsort(median), len(own) <= _MOST_LABELS
-    place, size = np.argsort(order), 22 if named else 6
-
-    figure, (axes,) = panels(1, size=(7.5, max(3.5, 1.4 + 0.22 * len(own)) if named else 6))
-    axes.axvline(link(mu), color="0.4", linestyle=":", label="population centre")
-    axes.hlines(place, low, high, color="C0", alpha=0.6, linewidth=1.6 if named else 0.6)
-    axes.scatter(median, place, s=size, color="C0", zorder=3, label="partially pooled, with 90%")
-    axes.scatter(own, place, s=size, marker="x", color="C1", linewidths=1, label="own data alone")
-    if named:
-        axes.set_yticks(place, [plain(name) for name in fit["posterior"].dataset["group"].values])
-    axes.set(xlabel=label, ylabel="group" if named else "groups, in order of their estimates")
-    figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfit.bench.crossing import SEPARATOR
-from jaxfit.plots._common import panels, plain
-from jaxfit.plots.draws import scatter
+from jaxfit.plots._common import panels, plain, scatter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from jaxfit.auto.layer import Learned
-from jaxfit.core.bijectors import Supports
 from jaxfit.core.model import UNNAMED
 from jaxfit.core.priors import Prior
 from jaxfit.posterior import Posterior
 from jaxfit.results.draws import Draws, record_types
+from jaxfit.results.groups import GroupRecord, groups_held
+from jaxfit.results.read import locate
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -63,12 +64,25 @@ def axes_of(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.
     return {dim: post.coords.get(dim, np.arange(n)) for dim, n in zip(dims, shape, strict=True)}
 
 
-def _as_json(supports: Supports, priors: dict[str, Any], omitted: list[str]) -> dict[str, str]:
+def group_axes(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Those of a group, which may be a stretch of a vector, or a support's free coordinates."""
+    whole, stretch = locate(name, post.supports)
+    if stretch is not None:
+        (labels,) = axes_of(post, whole, post.supports[whole].shape).values()
+        return {f"{name}_dim_0": np.asarray(labels)[stretch]} if shape else {}
+    if name in post.supports and shape != post.supports[name].shape:
+        return {f"{name}_free_{i}": np.arange(n) for i, n in enumerate(shape)}
+    return axes_of(post, name, shape)
+
+
+def _as_json(post: Posterior, priors: dict[str, Any], omitted: list[str]) -> dict[str, str]:
     """The attributes that netCDF has no type for."""
+    supports = post.supports
     bounded = {name: support.bounds for name, support in supports.items() if support.is_bounded}
     bounds = {name: [np.asarray(end).tolist() for end in ends] for name, ends in bounded.items()}
+    groups = [GroupRecord.of(group)._asdict() for group in groups_held(post.target)]
     listed = {"parameters": list(supports), "priors": priors, "bounds": bounds, "omitted": omitted}
-    return {key: json.dumps(value) for key, value in listed.items() if value}
+    return {key: json.dumps(value) for key, value in (listed | {"groups": groups}).items() if value}
 
 
 def _reported(name: str, values: np.ndarray) -> bool:
@@ -81,13 +95,14 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
     import xarray as xr
 
     chains, length = len(draws.complete), draws.complete.min()
-    supports = post.supports
     indexes: dict[tuple[str, int], xr.Coordinates] = {}  # Building one is slow, so groups share.
 
-    def dataset(arrays: dict[str, np.ndarray], **lead: np.ndarray) -> xr.Dataset:
+    def dataset(
+        arrays: dict[str, np.ndarray], find_axes: Any = axes_of, **lead: np.ndarray
+    ) -> xr.Dataset:
         variables, coords, xindexes = {}, {}, {}
         for name, values in arrays.items():
-            axes = lead | axes_of(post, name, values.shape[len(lead) :])
+            axes = lead | find_axes(post, name, values.shape[len(lead) :])
             variables[name] = xr.Variable(tuple(axes), values)
             for dim, labels in axes.items():
                 if (key := (dim, len(labels))) not in indexes:
@@ -96,7 +111,7 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         return xr.Dataset(variables, xr.Coordinates(coords, xindexes))
 
     lead = {"chain": np.arange(chains), "draw": np.arange(length)}
-    sampled: dict[str, dict[str, Any]] = {"posterior": dict.fromkeys(supports)}
+    sampled: dict[str, dict[str, Any]] = {"posterior": dict.fromkeys(post.supports)}
     for (group, name), values in draws.values.items():
         sampled.setdefault(group, {})[name] = values
     sampled["sample_stats"] = {n: v for n, v in draws.stats.items() if _reported(n, v[:, :length])}
@@ -110,9 +125,10 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         if arrays:
             groups[group] = dataset(arrays)
     for field in Learned._fields if post.learned else ():
-        groups[field] = dataset({n: getattr(v, field) for n, v in (post.learned or {}).items()})
+        learned = {name: getattr(each, field) for name, each in (post.learned or {}).items()}
+        groups[field] = dataset(learned, group_axes)
 
-    attrs = {"format_version": FORMAT_VERSION} | _as_json(supports, priors, draws.omitted) | attrs
+    attrs = {"format_version": FORMAT_VERSION} | _as_json(post, priors, draws.omitted) | attrs
     fit = xr.DataTree()
     fit.attrs, fit.children = attrs, {name: xr.DataTree(group) for name, group in groups.items()}
     return fit

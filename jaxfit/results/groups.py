@@ -1,0 +1,54 @@
+"""What a fit records of its model's location-scale groups."""
+
+import json
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxfit.auto.groups import Group
+from jaxfit.core.bijectors import Constrain
+from jaxfit.core.target import Target
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+
+class GroupRecord(NamedTuple):
+    """A group without its model, so that a file can hold it.
+
+    Attributes:
+        scales: The parameters that its prior's scale follows.
+        locations: Its other parents, which only the location follows.
+        positive: Those of itself and its parents whose supports hold no negative number.
+    """
+
+    name: str
+    shape: list[int]
+    locations: list[str]
+    scales: list[str]
+    positive: list[str]
+
+    @classmethod
+    def of(cls, group: Group) -> Self:
+        constrain = group.base.bijector.parts[0]
+        assert isinstance(constrain, Constrain)
+        lows = {n: constrain.supports[n].bounds[0] for n in (group.name, *group.parents)}
+        locations = [name for name in group.parents if name not in group.scales]
+        positive = [name for name, low in lows.items() if np.all(np.asarray(low) >= 0)]
+        return cls(group.name, list(group.shape), locations, list(group.scales), positive)
+
+
+def groups_held(target: Target) -> list[Group]:
+    """The groups that a target's coordinates were built from. Nothing is searched for."""
+
+    def candidates(part: Any) -> list[Any]:
+        """A fitted layer holds its group, and a `NonCentered` has it bound to its `loc`."""
+        return [getattr(part, "group", None), *getattr(getattr(part, "loc", None), "args", ())]
+
+    return [x for part in target.bijector.parts for x in candidates(part) if isinstance(x, Group)]
+
+
+def recorded_groups(fit: "DataTree") -> list[GroupRecord]:
+    """There are none unless the fit's parametrization had found them."""
+    written = json.loads(fit.attrs.get("groups", "[]"))
+    return [GroupRecord(*(group[field] for field in GroupRecord._fields)) for group in written]
