@@ -15,11 +15,14 @@ from jaxfit.analysis.predict import predict
 from jaxfit.analysis.summary import summary
 from jaxfit.auto.build import Auto
 from jaxfit.auto.layer import Layer
+from jaxfit.bridges.logdensity import from_logdensity
+from jaxfit.bridges.numpyro import from_numpyro
 from jaxfit.catalogue import catalog, load
 from jaxfit.checks import check
 from jaxfit.core.bijectors import Angle, Bijector, Compose, NonCentered
 from jaxfit.core.model import Model
-from jaxfit.core.supports import Interval, Positive, Real
+from jaxfit.core.supports import Interval, Positive, Real, Support
+from jaxfit.core.tied import CorrelationCholesky, Ordered, Simplex, SumToZero
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, diagnose
 from jaxfit.posterior import Posterior
 from jaxfit.references import reference
@@ -30,15 +33,20 @@ __all__ = [
     "Auto",
     "Bijector",
     "Compose",
+    "CorrelationCholesky",
     "Interval",
     "Layer",
     "Model",
     "NonCentered",
+    "Ordered",
     "Positive",
     "Posterior",
     "Real",
     "SamplingNote",
     "SamplingWarning",
+    "Simplex",
+    "SumToZero",
+    "Support",
     "__version__",
     "adapt",
     "bench",
@@ -49,6 +57,8 @@ __all__ = [
     "densities",
     "diagnose",
     "enable_cache",
+    "from_logdensity",
+    "from_numpyro",
     "kernels",
     "load",
     "models",
