@@ -43,13 +43,12 @@ class Unpooled(NamedTuple):
     centre: np.ndarray
 
 
-def _log_likelihood(target: Target, group: Group, values: Values, *, lowest: bool) -> Array:
-    """What lies below the group: the observations, or else all but the group's own prior."""
-    if lowest and target.model.log_likelihood is not None:
-        return jnp.sum(target.log_likelihood(target.join(values)))
-    precision, information = group.prior(values, target.data)
-    x = values[group.name]
-    return target.logdensity(target.join(values)) - jnp.sum(x * (information - precision * x / 2))
+def _log_likelihood(target: Target, group: Group, values: Values) -> Array:
+    """All but the group's own prior. Of a group that a user described, the observations alone."""
+    x, log_prior = target.join(values), getattr(group, "log_prior", None)
+    if log_prior is None:
+        return jnp.sum(target.log_likelihood(x))
+    return target.logdensity(x) - log_prior(values, target.data)
 
 
 def _curvature(fn: ValueAndGradient, x: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -84,9 +83,7 @@ def unpooled(fit: "DataTree", post: Posterior, name: str) -> Unpooled:
 
     The likelihood of a group that is the parent of another is that one's prior.
     """
-    groups = groups_of(post)
-    group = next(group for group in groups if group.name == name)
-    lowest = all(name not in other.parents for other in groups)
+    group = next(group for group in groups_of(post) if group.name == name)
     target = replace(group.base, data=post.target.data)
     step = fit["posterior"].sizes["chain"] * fit["posterior"].sizes["draw"] // _DRAWS + 1
     plain, draws = natural(fit.isel(draw=slice(None, None, step)), post)
@@ -101,7 +98,7 @@ def unpooled(fit: "DataTree", post: Posterior, name: str) -> Unpooled:
     def on_natural_scale(elements: Array) -> Array:
         return pick(target.bijector.forward(at(elements), target.data)[0], name).ravel()
 
-    fn = jax.jit(jax.value_and_grad(lambda x: _log_likelihood(target, group, at(x), lowest=lowest)))
+    fn = jax.jit(jax.value_and_grad(lambda x: _log_likelihood(target, group, at(x))))
     mean = means[name].ravel()
     best, unique, unbounded = _maximum(fn, mean, np.where(sd > 0, sd, 1.0))
     estimate, pooled, centre = (

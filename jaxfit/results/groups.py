@@ -35,7 +35,8 @@ class GroupRecord(NamedTuple):
         lows = {n: constrain.supports[n].bounds[0] for n in (group.name, *group.parents)}
         locations = [name for name in group.parents if name not in group.scales]
         positive = [name for name, low in lows.items() if np.all(np.asarray(low) >= 0)]
-        return cls(group.name, list(group.shape), locations, list(group.scales), positive)
+        shape = list(constrain.supports[group.name].shape)
+        return cls(group.name, shape, locations, list(group.scales), positive)
 
 
 def groups_held(target: Target) -> list[Group]:
