@@ -55,7 +55,8 @@ def test_study_prints_a_table_and_writes_json_and_figures(tmp_path, capsys):
     assert gains["auto"][3].rstrip("*") in (tmp_path / "efron_morris-2" / "gains.md").read_text()
     assert rows["auto"][1] == f"{runs['auto']['ess']:,.0f}"
     figures = {path.stem for path in (tmp_path / "efron_morris-2").glob("*.png")}
-    assert figures == {"funnel", "centering", *(f"trace_{n.replace(', ', '_')}" for n in runs)}
+    traces = {f"trace_{name.replace(', ', '_')}" for name in runs}
+    assert figures == {"funnel", "shrinkage", "centering", *traces}
 
 
 def test_studies_of_the_same_data_are_ranked(tmp_path):

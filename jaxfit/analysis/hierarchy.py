@@ -38,8 +38,8 @@ def _sentence(group: GroupRecord) -> str:
     size = " x ".join(f"{n:,}" for n in group.shape or [1])
     parents = {"location": group.locations, "scale": group.scales}
     follows = [f"whose {part} follows {_listed(names)}" for part, names in parents.items() if names]
-    elements = f"{size} element{'s' * (size != '1')}"
-    return f"Found the group {group.name}: {', '.join([elements, *follows])}."
+    clauses = f"{size} element{'s' * (size != '1')}", " and ".join(follows)
+    return f"Found the group {group.name}: {', '.join(filter(None, clauses))}."
 
 
 def in_words(post: Posterior) -> list[str]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxfit import bench, plots
 from jaxfit.analysis.comparison import compare
+from jaxfit.analysis.hierarchy import groups_in
 from jaxfit.bench.results import to_json
 from jaxfit.cli import research, targets
 from jaxfit.cli.output import Folder, file_name, print_ranking, printable, save_figures
@@ -51,9 +52,9 @@ def _figures(label: str, fits: Fits) -> Iterator[tuple[str, Callable[[], "Figure
     alike, main = dict(next(samplers) for _, samplers in by_form), _main_fit(fits)
     if _is_line(main):
         yield "line", functools.partial(plots.line, main)
-        return
-    yield "funnel", functools.partial(plots.funnel, alike)
-    yield "shrinkage", functools.partial(plots.shrinkage, main)
+    if groups_in(fits.values()):
+        yield "funnel", functools.partial(plots.funnel, alike)
+        yield "shrinkage", functools.partial(plots.shrinkage, main)
     if "centering" in main.children:
         yield "centering", functools.partial(plots.centering, main)
 

@@ -134,7 +134,8 @@ def funnel(
     """A group against its scale, with divergences marked, for each fit of a model side by side.
 
     It shows the element whose spread follows a scale most closely, less its location if that is
-    clearer. The hierarchies of `jaxfit.models` are shown in the plane of `mu` and log `sigma`.
+    clearer. The hierarchies of `jaxfit.models` are shown in the plane of `mu` and log `sigma`,
+    and so is a model that has those two but no group.
 
     Args:
         x, y: Variables to show instead. Of an array, the first element is taken.

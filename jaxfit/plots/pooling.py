@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _MOST_LABELS = 40
+_INK = 200  # The intervals' widths add up to no more points than this, so they hide nothing.
 _MOST_NUMBERS = 2**24  # Of the draws, for their quantiles.
 _FAR = 6  # An estimate this many interquartile ranges out is drawn at the edge.
 _WIDE = 30  # Positive intervals that span this ratio get a log axis.
@@ -40,7 +41,7 @@ class _Pooling(NamedTuple):
     own: np.ndarray
     centre: np.ndarray
     xlabel: str
-    ylabel: str = "element"
+    ylabel: str
     source: str = "own data alone"
     note: str = ""
     log: bool = False
@@ -79,7 +80,9 @@ def _general(fit: "DataTree", name: str | None, post: Posterior | None) -> _Pool
     quantiles = _quantiles(parameter)
     unknown = np.full(quantiles.shape[1], np.nan)
     log = group.name in group.positive and quantiles.max() > _WIDE * quantiles.min() > 0
-    pooling = _Pooling(parameter, quantiles, unknown, unknown, group.name, log=log)
+    dims = ", ".join(map(str, fit["posterior"].dataset[parameter.name].dims[2:]))
+    ylabel = f"index in {parameter.name}" if "_dim_" in dims else dims
+    pooling = _Pooling(parameter, quantiles, unknown, unknown, group.name, ylabel, log=log)
     if (post := find_posterior(fit, post)) is None:
         return pooling._replace(note="pass the Posterior to see the own estimates")
     own, centre = unpooled(fit, post, group.name)
@@ -104,7 +107,7 @@ def _within_reach(pooling: _Pooling) -> np.ndarray:
 
 def _draw_own(axes: Any, pooling: _Pooling, place: np.ndarray, size: int) -> None:
     own, near = pooling.own, _within_reach(pooling)
-    style = {"s": size, "color": "C1", "linewidths": 1}
+    style = {"s": size, "color": "C1", "linewidths": 1, "zorder": 2.5}
     if near.any():
         axes.scatter(np.where(near, own, np.nan), place, marker="x", label=pooling.source, **style)
     beyond = {"<": (0.01, own < pooling.quantiles[1]), ">": (0.99, own > pooling.quantiles[1])}
@@ -130,7 +133,7 @@ def shrinkage(
     pooling = _bundled(fit) if bundled else _general(fit, group, post)
     low, median, high = pooling.quantiles
     place, named = np.argsort(np.argsort(median)), len(median) <= _MOST_LABELS
-    size = 22 if named else 6
+    size, width = (22, 1.6) if named else (6, min(0.6, _INK / len(place)))
 
     figure, (axes,) = panels(1, size=(7.5, max(3.5, 1.4 + 0.22 * len(place)) if named else 6))
     axes.set_xscale("log" if pooling.log else "linear")
@@ -139,13 +142,13 @@ def shrinkage(
     elif np.isfinite(spread):
         style = {"s": 2 * size, "marker": "|", "color": "0.3", "zorder": 4}
         axes.scatter(pooling.centre, place, label="its prior's centre", **style)
-    axes.hlines(place, low, high, color="C0", alpha=0.6, linewidth=1.6 if named else 0.6)
+    axes.hlines(place, low, high, color="C0", alpha=0.6, linewidth=width)
     axes.scatter(median, place, s=size, color="C0", zorder=3, label="partially pooled, with 90%")
     _draw_own(axes, pooling, place, size)
     if named:
         axes.set_yticks(place, [plain(pooling.parameter.label(i)) for i in range(len(place))])
     axes.set_xlabel(plain(pooling.xlabel + f" ({pooling.note})" * bool(pooling.note)))
-    axes.set_ylabel(pooling.ylabel if named else f"{pooling.ylabel}s, in order of their estimates")
+    axes.set_ylabel(plain(pooling.ylabel) if named else "in order of the pooled estimates")
     handles, labels = axes.get_legend_handles_labels()
     legend = dict(zip(labels, handles, strict=True))
     figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=3)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _PANELS = 6
 _MOST_POINTS = 4000  # In one panel, over all chains.
-_MOST_TICKS = 16
+_MOST_TICKS = 10
 _BATCHES = 20  # Of each chain, whose means show how well it mixes.
 _GAP = 0.04  # Between two chains, as a share of their length.
 _ROUNDING = 8  # A constant that is computed may vary by this many units in its last place.
