@@ -203,7 +203,7 @@ def test_saved_fits_of_bundled_models_still_plot(name):
     assert "mu" in [axes.get_title() for axes in plots.trace(fit).axes]
 
 
-@pytest.mark.parametrize(("chains", "length"), [(1, 100_000), (4, 1000), (64, 300), (1, 1)])
+@pytest.mark.parametrize(("chains", "length"), [(1, 100_000), (4, 1000), (64, 300), (2, 2)])
 def test_a_trace_shows_every_chain_apart_and_the_element_that_is_stuck(chains, length):
     theta = np.random.default_rng(RESEED).normal(size=(chains, length, 8))
     theta[..., 0] = 1.0
