@@ -104,8 +104,8 @@ def _study(label: str, subject: Subject, args: argparse.Namespace) -> tuple["Dat
             sentences, stop = [*sentences, "The study stopped before all of its runs ended."], error
         research.write(draft, "study", results, {}, sentences)
         research.write_gains(draft, results)
-    _report(label, results, args.seed)
     whole = not isinstance(stop, KeyboardInterrupt) and _draw(folder.path, label, fits)
+    _report(label, results, args.seed)
     print(f"Wrote {printable(folder.path)}\n")
     if stop is not None:
         raise stop
