@@ -10,6 +10,7 @@ from jaxfit import bench, densities, kernels, models, plots, studies, warmup
 from jaxfit._version import __version__
 from jaxfit.analysis.centering import centering
 from jaxfit.analysis.comparison import compare
+from jaxfit.analysis.extend import extend
 from jaxfit.analysis.pointwise import pointwise
 from jaxfit.analysis.predict import predict
 from jaxfit.analysis.summary import summary
@@ -55,6 +56,7 @@ __all__ = [
     "densities",
     "diagnose",
     "enable_cache",
+    "extend",
     "kernels",
     "load",
     "models",

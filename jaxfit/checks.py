@@ -1,5 +1,6 @@
 """Tests a posterior's bijectors and gradients against automatic differentiation."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,11 +15,14 @@ from jaxfit._engine.config import float_limits
 from jaxfit._engine.jaxpr import drop_terms
 from jaxfit._engine.process import require_unforked
 from jaxfit._engine.pytree import Box
-from jaxfit.core.bijectors import Bijector, Values
+from jaxfit.core.bijectors import Bijector, Compose, Constrain, Supports, Values
+from jaxfit.core.supports import Elementwise, Support
 from jaxfit.core.target import Target
 from jaxfit.posterior import Posterior, require_posterior
 
 _MAX_JACOBIAN = 5000  # Moved elements. The dense Jacobian takes their number squared.
+
+Sides = tuple[Supports, Supports]  # Of a bijector's inputs, and of its outputs.
 
 MASKED_NAN = (
     "A mask or jnp.where hides a NaN from the value, but not from the gradient. Give masked rows, "
@@ -70,20 +74,26 @@ def _close(a: Any, b: Any) -> bool:
 
 
 def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
-    values = post.target.split(xs)
-    for part in post.target.bijector.parts:
-        outputs, log_dets = _forward(part, values, Box(post.target.data))
+    values, data, parts = post.target.split(xs), post.target.data, post.target.bijector.parts
+    between = [post.supports]
+    for part in reversed(parts):
+        between.insert(0, part.domain(dict(between[0])))
+    first_of_base = len(parts) - len(Compose(post.model.base).parts)
+    for i, (part, sides) in enumerate(zip(parts, itertools.pairwise(between), strict=True)):
+        outputs = _forward(part, values, Box(data))[0]
         if broken := [name for name, value in outputs.items() if not np.isfinite(value).all()]:
             yield f"{part!r}: forward gives values of {', '.join(broken)} that are not finite."
             return
-        yield from _bijector_faults(part, values, outputs, np.asarray(log_dets), post.target.data)
+        faults = list(_bijector_faults(part, sides, values, data, may_embed=i >= first_of_base))
+        if faults and isinstance(part, Constrain):  # Each support by itself shows whose they are.
+            faults = [f for n, u in values.items() for f in _support_faults(part.supports[n], n, u)]
+        yield from faults
         values = outputs
 
     values = jax.device_get(values)
     for name, support in post.supports.items():
-        low, high = support.bounds
-        if np.any((values[name] < low) | (values[name] > high)):
-            yield f"The bijector takes {name} outside its support, ({low}, {high})."
+        if outside := _outside(support, name, values[name]):
+            yield f"The bijector takes {name} outside its support{outside}"
             return
     logdensities, gradients = _value_and_grad(post.target, xs)
     for what, numbers in {"log-density": logdensities, "gradient": gradients}.items():
@@ -96,6 +106,19 @@ def _faults(post: Posterior, xs: np.ndarray) -> Iterator[str]:
                 f"terms in {names}, and at the declared supports.{trap}"
             )
             return
+
+
+def _outside(support: Support, name: str, values: np.ndarray) -> str:
+    """How some values leave a support, if they do. Rounding may take them onto a bound."""
+    low, high = support.bounds
+    if np.any((values < low) | (values > high)):
+        return f", ({low}, {high})."
+    try:
+        for value in () if isinstance(support, Elementwise) else values:
+            support.admit(name, value)
+    except ValueError as error:
+        return f": {error}"
+    return ""
 
 
 @jax.jit
@@ -132,10 +155,36 @@ def _log_jacobians(fn: Any, points: Any) -> np.ndarray:
     return np.asarray(jax.lax.map(one, points))
 
 
-def _bijector_faults(
-    part: Bijector, values: Values, outputs: Values, claimed: np.ndarray, data: Any
-) -> Iterator[str]:
-    true = _log_jacobians(lambda values: part.forward(values, data)[0], values)
+def _free_count(supports: Supports, values: Values) -> int:
+    """The number of free elements in each row of some values."""
+    row = {name: x[0] for name, x in values.items()}
+    return sum(x.size for x in _free_elements(supports, row).values())
+
+
+def _free_elements(supports: Supports, values: Values) -> Values:
+    return values | {n: s.free_elements(values[n]) for n, s in _tied(supports, values).items()}
+
+
+def _tied(supports: Supports, values: Values) -> Supports:
+    """The supports of those values that have more elements than coordinates."""
+    return {n: s for n, s in supports.items() if n in values and s.free_size != s.size}
+
+
+def _true_log_dets(part: Bijector, sides: Sides, values: Values, data: Any) -> np.ndarray:
+    """Between the free elements of both sides. Tied inputs are moved by their coordinates."""
+    entry = Constrain(_tied(sides[0], values))
+
+    def free_outputs(start: Values) -> Values:
+        tied = entry.forward({name: start[name] for name in entry.supports}, data)[0]
+        return _free_elements(sides[1], part.forward(start | tied, data)[0])
+
+    if not entry.supports:
+        return _log_jacobians(free_outputs, values)
+    free = _inverse(entry, {name: values[name] for name in entry.supports}, Box(data))
+    return _log_jacobians(free_outputs, values | free) - _forward(entry, free, Box(data))[1]
+
+
+def _log_det_faults(part: Bijector, claimed: np.ndarray, true: np.ndarray) -> Iterator[str]:
     if not np.isfinite(true).all():
         yield f"{part!r}: forward is not invertible, since its Jacobian is singular."
     elif not _close(claimed, true):
@@ -152,11 +201,37 @@ def _bijector_faults(
             f"{part!r}: the log-determinant {cause}. It is {claimed[i]:.6g} where the Jacobian's "
             f"is {true[i]:.6g}."
         )
+
+
+def _bijector_faults(
+    part: Bijector, sides: Sides, values: Values, data: Any, may_embed: bool = False
+) -> Iterator[str]:
+    """With `may_embed`, it may have more outputs than inputs, and then has no determinant."""
+    outputs, claimed = _forward(part, values, Box(data))
+    given, made = _free_count(sides[0], values), _free_count(sides[1], outputs)
+    if made == given:
+        true = _true_log_dets(part, sides, values, data)
+        yield from _log_det_faults(part, np.asarray(claimed), true)
+    elif made < given or not may_embed:
+        yield f"{part!r}: forward is not invertible, since it maps {given} numbers to {made}."
     back = _inverse(part, outputs, Box(data))
     if wrong := [
         name for name in values if name not in back or not _close(back[name], values[name])
     ]:
         yield f"{part!r}: inverse does not undo forward. The round trip changes {', '.join(wrong)}."
+
+
+def _support_faults(support: Support, name: str, u: Array) -> Iterator[str]:
+    alone = Constrain({name: support})
+    free = jax.eval_shape(support.free_elements, np.zeros(support.shape))
+    if free.size != support.free_size:
+        yield (
+            f"{alone!r}: free_elements must give one element for each of the "
+            f"{support.free_size} coordinates, but gives {free.size}."
+        )
+    elif support.free_size:
+        sides = alone.domain(alone.supports), alone.supports
+        yield from _bijector_faults(alone, sides, {name: u}, None)
 
 
 def _reaches(source: Posterior, goal: Posterior) -> bool:

@@ -1,6 +1,7 @@
 """A model, its data and a parametrization: a jitted log-density on a flat vector."""
 
 import copy
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -21,10 +22,19 @@ from jaxfit.core.model import Model
 from jaxfit.core.target import Target
 
 _unconstrain = jax.jit(Target.unconstrain)
+_PRIORS: dict[int, Model] = {}  # By the `id` of the whole model, for as long as that lives.
 
 
 def _outputs(target: Target, x: Array) -> Values:
     return {"obs": target.log_likelihood(x)} | target.constrain(x)
+
+
+def _without_likelihood(model: Model) -> Model:
+    """The same one each time, since compiled code is found by a model's identity."""
+    if id(model) not in _PRIORS:
+        _PRIORS[id(model)] = replace(model, log_likelihood=None, total=None, guess=None)
+        weakref.finalize(model, _PRIORS.pop, id(model), None)
+    return _PRIORS[id(model)]
 
 
 def _way_in(model: Any) -> str:
@@ -87,7 +97,7 @@ class Posterior:
             raise ValueError(
                 f"model must be a jaxfit.Model, not {type(model).__name__}.{_way_in(model)}"
             )
-        self.model = model
+        self.model = self._whole = model  # `prior` keeps the second.
         # `with_data` starts from these, since validating twice may not be the same as once.
         self._given: Any = copy.deepcopy(data) if model.validate else None
         self._data = self._read(data)
@@ -108,6 +118,8 @@ class Posterior:
     def _parametrize(self, parametrization: Parametrization) -> None:
         require_unforked()
         self.supports = self.model.supports(self._data)
+        if not any(support.free_size for support in self.supports.values()):
+            raise ValueError("Every parameter is fixed by its support, so nothing can be sampled.")
         self.learned: dict[str, Learned] | None = None
         self._requested = parametrization
         self.target = build(self.model, self._data, parametrization)
@@ -132,7 +144,8 @@ class Posterior:
         }
 
     def __repr__(self) -> str:
-        return f"Posterior({self.model.name}, dim={self.dim}, bijector={self.bijector!r})"
+        name = "the prior of " * self.is_prior + self.model.name
+        return f"Posterior({name}, dim={self.dim}, bijector={self.bijector!r})"
 
     @property
     def data(self) -> Any:
@@ -147,6 +160,11 @@ class Posterior:
     def dim(self) -> int:
         """The length of the flat vector."""
         return self.target.dim
+
+    @property
+    def is_prior(self) -> bool:
+        """Whether `prior` has taken its likelihood away."""
+        return self.model is not self._whole
 
     @property
     def bijector(self) -> Bijector:
@@ -187,7 +205,10 @@ class Posterior:
 
         Fitted coordinates are not carried over. An axis keeps its labels if it keeps its length.
         """
-        return self._with_data(data)
+        whole = copy.copy(self)
+        whole.model = self._whole
+        post = whole._with_data(data)
+        return post.prior() if self.is_prior else post
 
     def _with_data(self, data: dict[str, Any]) -> "Posterior":
         given = known = self._data if isinstance(self._data, dict) else {}
@@ -205,6 +226,21 @@ class Posterior:
         """The same model, data and labels in other coordinates, which are not yet fitted."""
         post = copy.copy(self)
         post._parametrize(parametrization)
+        return post
+
+    def prior(self) -> "Posterior":
+        """The same posterior without its likelihood, in coordinates that are not yet fitted.
+
+        `sample` then gives prior draws, and `predict` turns those into prior predictive ones.
+        """
+        if self._whole.log_likelihood is None:
+            raise ValueError(
+                f"The model {self.model.name!r} has no likelihood apart from its prior, so none "
+                "can be left out. Write them apart: Model(params, log_prior, log_likelihood)."
+            )
+        post = copy.copy(self)
+        post.model = _without_likelihood(self._whole)
+        post._parametrize(self._requested)
         return post
 
 

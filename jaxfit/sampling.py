@@ -188,12 +188,15 @@ def _is_bundled(model: Model) -> bool:
 def _describe(chains: Chains) -> dict[str, Any]:
     """The versions, the settings and what warm-up chose, as values that netCDF can hold."""
     post, tuned_for = chains.posterior, chains.averaging.target_accept
+    fixed = [name for name, shape in post.target.layout if 0 in shape]
     return {
         **VERSIONS,
         **asdict(chains.options),
         **_KERNEL_ATTRS | chains.kernel.describe(),
         **(chains.jumps.describe() if chains.jumps else {}),
         **({"unreached": json.dumps(chains.unreached)} if chains.unreached else {}),
+        **({"fixed": json.dumps(fixed)} if fixed else {}),
+        **({"prior": 1} if post.is_prior else {}),
         "inference_library": "jaxfit",
         "backend": jax.default_backend(),
         "model": post.model.name,

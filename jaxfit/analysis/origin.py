@@ -42,7 +42,8 @@ def _rebuild(fit: "DataTree") -> Posterior | None:
         data["priors"] = {n: Prior(p[0], np.array(p[1:])) for n, p in written.items()}
     coords = {str(dim): v.values for dim, v in fit["posterior"].coords.items()}
     known = form in {"centered", "noncentered", *model.parametrizations}
-    return Posterior(model, data or None, str(form) if known else "auto", coords=coords)
+    post = Posterior(model, data or None, str(form) if known else "auto", coords=coords)
+    return post.prior() if fit.attrs.get("prior") else post
 
 
 def find_posterior(fit: "DataTree", post: Posterior | None = None) -> Posterior | None:
@@ -51,6 +52,8 @@ def find_posterior(fit: "DataTree", post: Posterior | None = None) -> Posterior 
     if post is None:
         sampled = SAMPLED.get(fit.attrs.get("posterior_id", ""))
         return sampled or (_rebuild(fit) if fit.attrs.get("bundled") else None)
+    if post.is_prior and not fit.attrs.get("prior"):
+        raise ValueError("The fit is of a whole posterior, but a prior was given for it.")
     # A bundled model's defaults may have changed since, and then the fit's own hold.
     same_model = fit.attrs.get("bundled") and fit.attrs.get("model") == post.model.name
     own, recorded = _rebuild(fit) if same_model else None, recorded_data(fit)

@@ -113,14 +113,23 @@ class Constrain(Bijector):
         return f"Constrain({', '.join(f'{n}: {k}' for n, k in kinds.items() if k != 'Real')})"
 
     def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
-        mapped = {name: self.supports[name].constrain(u) for name, u in values.items()}
-        return {name: x for name, (x, _) in mapped.items()}, sum(d for _, d in mapped.values())
+        params: Values = {}
+        total: ArrayLike = 0.0
+        for name, u in values.items():
+            params[name], log_det = (support := self.supports[name]).constrain(u)
+            if (shape := jnp.shape(params[name])) != support.shape:
+                raise ValueError(
+                    f"{type(support).__name__}.constrain must return the shape {support.shape} "
+                    f"for {name!r}, but returns {shape}. It is given its free_shape, {u.shape}."
+                )
+            total = total + (jnp.sum(log_det) if jnp.ndim(log_det) else log_det)
+        return params, total
 
     def inverse(self, values: Values, data: Any) -> Values:
         return {name: self.supports[name].unconstrain(x) for name, x in values.items()}
 
     def domain(self, supports: Supports) -> Supports:
-        return {name: Real(support.free_shape) for name, support in supports.items()}
+        return {name: Real.behind(support) for name, support in supports.items()}
 
 
 @dataclass(frozen=True, eq=False)

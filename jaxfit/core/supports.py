@@ -3,7 +3,7 @@
 import abc
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -68,14 +68,17 @@ class Support(Pytree, abc.ABC):
         """That of the real coordinates, which are fewer where the elements are tied together."""
         return self.shape
 
+    @property
+    def free_size(self) -> int:
+        return math.prod(self.free_shape)
+
     def free_elements(self, x: Array) -> Array:
         """The elements of `x` that fix the others. A density is with respect to these.
 
         By default they are the first ones along the last axis.
         """
         rows = math.prod(self.shape[:-1])
-        free = math.prod(self.free_shape)
-        return x if free == self.size else x[..., : free // rows]
+        return x if self.free_size == self.size else x[..., : self.free_size // rows]
 
     @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
@@ -84,7 +87,9 @@ class Support(Pytree, abc.ABC):
 
     @property
     def is_bounded(self) -> bool:
-        return all(np.isfinite(bound).all() for bound in self.bounds)
+        """Whether any element has a finite bound, beyond having to be positive."""
+        low, high = self.bounds
+        return bool(np.any(np.isfinite(high) | (np.isfinite(low) & np.not_equal(low, 0))))
 
     def admit(self, name: str, value: Any) -> Any:
         """`value` as a float array, or an error if it is not in this set."""
@@ -97,10 +102,20 @@ class Support(Pytree, abc.ABC):
         return value
 
     def _require_member(self, name: str, x: np.ndarray) -> None:
+        """A member is what the round trip leaves alone."""
+        free = self.unconstrain(jnp.asarray(x))
+        error, unit = np.abs(self.constrain(free)[0] - x).max(), np.abs(x).max() or 1.0
+        if not (np.isfinite(free).all() and error <= ROUNDING * unit):
+            raise ValueError(f"{name} must lie inside its support, {self!r}, but is {x}.")
+
+
+class Elementwise(Support):
+    """A support that is no more than its bounds."""
+
+    def _require_member(self, name: str, x: np.ndarray) -> None:
         low, high = self.bounds
-        inputs.require(
-            name, x, (x > low) & (x < high), f"must lie strictly between {low} and {high}"
-        )
+        inside = (x > low) & (x < high)
+        inputs.require(name, x, inside, f"must lie strictly between {low} and {high}")
 
     def _setting(self, name: str, value: ArrayLike) -> np.ndarray:
         """One number for all elements, or one for each."""
@@ -120,7 +135,7 @@ class Support(Pytree, abc.ABC):
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Real(Support):
+class Real(Elementwise):
     """Any real numbers: `Real()`, `Real(18)` or `Real((3, 4))`.
 
     `loc` and `scale` say roughly where the values are, and are no prior. They are sampled as
@@ -136,6 +151,13 @@ class Real(Support):
         super().__init__(shape)
         vars(self).update(loc=self._number("loc", loc), scale=self._number("scale", scale))
 
+    @classmethod
+    def behind(cls, support: Support) -> Self:
+        """The coordinates of another support. It may have none, as a simplex of one element."""
+        coordinates = cls()
+        vars(coordinates)["shape"] = tuple(support.free_shape)
+        return coordinates
+
     def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
         x, log_det = _stretch(u, self.scale)
         return x if self.loc is None else self.loc + x, log_det
@@ -146,7 +168,7 @@ class Real(Support):
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Positive(Support):
+class Positive(Elementwise):
     """Positive numbers, sampled as their logarithms, or as those of x / `scale`."""
 
     scale: np.ndarray | None
@@ -174,7 +196,7 @@ def _stretch(u: Array, scale: np.ndarray | None) -> tuple[Array, ArrayLike]:
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Interval(Support):
+class Interval(Elementwise):
     """Numbers between two bounds, either of which may be infinite, also for some elements only.
 
     They are sampled as the log-odds of their position, or as the log of their distance from the
@@ -190,7 +212,7 @@ class Interval(Support):
         vars(self).update(low=self._setting("low", low), high=self._setting("high", high))
         if not np.all(self.low < self.high):
             raise ValueError(f"An Interval needs bounds with low < high, not {low}, {high}.")
-        vars(self)["_finite"] = self.is_bounded
+        vars(self)["_finite"] = bool(np.isfinite([*self.low.flat, *self.high.flat]).all())
 
     def __repr__(self) -> str:
         return f"Interval({self.low}, {self.high}, shape={self.shape})"

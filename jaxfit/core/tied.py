@@ -60,7 +60,7 @@ class SumToZero(Tied):
         return x[..., :-1] - x[..., -1:] / (math.sqrt(self.shape[-1]) + 1)
 
     def _require_member(self, name: str, x: np.ndarray) -> None:
-        super()._require_member(name, x)
+        inputs.require(name, x, np.isfinite(x), "must be finite")
         _require_near(f"The sum of {name}", x.sum(-1), 0, np.linalg.norm(x, axis=-1))
 
 
@@ -114,7 +114,7 @@ class Ordered(Tied):
         return jnp.concatenate([lower, x[..., self._middle, None], upper], -1)
 
     def _require_member(self, name: str, x: np.ndarray) -> None:
-        super()._require_member(name, x)
+        inputs.require(name, x, np.isfinite(x), "must be finite")
         inputs.require(name, x, np.diff(x, prepend=-np.inf) > 0, "must increase strictly")
 
 
@@ -157,7 +157,7 @@ class CorrelationCholesky(Tied):
         steps = self._below(log_sech)
         log_length = jnp.cumsum(steps, -1) - steps  # Of the part of the row from here on.
         z = self._below(jnp.tanh(v)) + np.broadcast_to(np.eye(self.shape[-1]), self.shape)
-        # Each sech is squared in the slope of its own element, and scales the later ones in its row.
+        # Each sech is squared in its own element's slope, and scales the later ones in its row.
         rows, columns = np.tril_indices(self.shape[-1], -1)
         powers = np.broadcast_to(rows - columns + 1.0, self.free_shape)
         return z * jnp.exp(log_length), jnp.sum(powers * log_sech) + np.log(self._units).sum()

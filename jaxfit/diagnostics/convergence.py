@@ -6,6 +6,7 @@ are split and ranked here, and ArviZ takes it from there.
 
 import functools
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import scipy  # Its subpackages load on first use.
@@ -14,6 +15,7 @@ from jaxfit._engine.process import WARNINGS, cores, pool
 
 _TAILS = 0.05, 0.95
 _CHUNK = 100_000  # Numbers.
+_LAST_PLACES = 16  # By which rounding may move an element that a formula keeps constant.
 
 
 @functools.lru_cache(maxsize=1)
@@ -57,21 +59,47 @@ def _statistics(values: np.ndarray, superchains: int) -> np.ndarray:
     return np.stack([np.fmax(*r_hats), ess[0], ess[1:].min(0)])
 
 
-def convergence(values: np.ndarray, superchains: int) -> np.ndarray:
-    """The three statistics of draws with axes (element, chain, draw). R-hat may be nested.
+def _mean_error(values: np.ndarray) -> np.ndarray:
+    from arviz_stats.base import array_stats
 
-    They are NaN for an element that is constant or not finite.
-    """
+    unit = values.std((1, 2))  # In tiny units, ArviZ takes any draws for a constant.
+    return unit * array_stats.mcse(values / unit[:, None, None], method="mean")
+
+
+def is_constant(draws: np.ndarray) -> np.ndarray:
+    """Which elements have one value up to rounding, in draws with axes (chain, draw, element)."""
+    first = draws[:1, :1] * 1.0
+    with np.errstate(invalid="ignore"):
+        rounding = _LAST_PLACES * np.spacing(np.abs(first))
+        near = (np.abs(draws[:, -1:] - first) <= rounding).all((0, 1))  # A quick look comes first.
+        near[near] = (np.abs(draws[..., near] - first[..., near]) <= rounding[..., near]).all(
+            (0, 1)
+        )
+    return near
+
+
+def _each(fn: Callable[[np.ndarray], np.ndarray], count: int, values: np.ndarray) -> np.ndarray:
+    """`count` statistics of each element, or NaN for one that is constant or not finite."""
 
     def of(chunk: np.ndarray) -> np.ndarray:
-        chunk, result = np.ascontiguousarray(chunk), np.full((3, len(chunk)), np.nan)
+        chunk, result = np.ascontiguousarray(chunk, float), np.full((count, len(chunk)), np.nan)
         usable = np.isfinite(chunk).all((1, 2)) & (chunk != chunk[:, :1, :1]).any((1, 2))
         if usable.any():
             with np.errstate(all="ignore"):
-                result[:, usable] = _statistics(chunk[usable], superchains)
+                result[:, usable] = fn(chunk[usable])
         return result
 
     chunks = np.array_split(values, min(len(values), values.size // _CHUNK + 1))
     # ArviZ silences warnings for a moment, which two threads at once can make permanent.
     with WARNINGS, warnings.catch_warnings():
         return np.hstack(list(pool(cores(), "diagnostics").map(of, chunks)))
+
+
+def convergence(values: np.ndarray, superchains: int) -> np.ndarray:
+    """The three statistics of draws with axes (element, chain, draw). R-hat may be nested."""
+    return _each(functools.partial(_statistics, superchains=superchains), 3, values)
+
+
+def mean_error(values: np.ndarray) -> np.ndarray:
+    """The Monte Carlo standard error of each element's mean."""
+    return _each(_mean_error, 1, values)[0]

@@ -1,5 +1,6 @@
 """The verdict on a fit, from ArviZ's statistics and the sampler's own."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from jaxfit.diagnostics import divergences, modes, notes, survey
 from jaxfit.diagnostics.causes import cause
-from jaxfit.diagnostics.convergence import convergence
+from jaxfit.diagnostics.convergence import convergence, is_constant
 from jaxfit.diagnostics.problem import Problem
 from jaxfit.results.read import Parameter, group, parameters
 
@@ -111,14 +112,13 @@ def free_elements(fit: "DataTree", found: list[Parameter]) -> list[np.ndarray]:
     in which nothing moved.
     """
     sampled = "parameters" in fit.attrs
+    pinned = json.loads(fit.attrs.get("fixed", "[]"))  # By their supports, as a simplex of one is.
 
-    def free(draws: np.ndarray) -> np.ndarray:
-        first = draws[:1, :1]
-        fixed = (np.isfinite(first) & (draws[:, -1:] == first)).all((0, 1))
-        fixed[fixed] = (draws[..., fixed] == first[..., fixed]).all((0, 1))
-        return fixed if sampled and fixed.all() else ~fixed
+    def free(parameter: Parameter) -> np.ndarray:
+        fixed = is_constant(parameter.draws)
+        return fixed if sampled and fixed.all() and parameter.name not in pinned else ~fixed
 
-    masks = [free(parameter.draws) for parameter in found]
+    masks = [free(parameter) for parameter in found]
     return masks if any(mask.any() for mask in masks) else [~mask for mask in masks]
 
 

@@ -17,18 +17,19 @@ class Census(NamedTuple):
     """A row for each mode of the mixture, and spare ones, so that the shapes never change."""
 
     mass: Any  # NaN for a spare row, and before a mode is weighed.
-    place: Any  # The model's parameters at the mode, end to end: as many as there are dimensions.
+    place: Any  # The model's parameters at the mode, end to end.
     left_out: (
         Any  # The mass of the modes that the mixture has no room for. The last place is theirs.
     )
 
     @classmethod
-    def blank(cls, dim: int) -> Self:
-        return cls(np.full(COMPONENTS, np.nan), np.zeros((COMPONENTS + 1, dim)), np.zeros(()))
+    def blank(cls, elements: int) -> Self:
+        """For parameters with so many elements in all."""
+        return cls(np.full(COMPONENTS, np.nan), np.zeros((COMPONENTS + 1, elements)), np.zeros(()))
 
     def listing(self, place: np.ndarray, left_out: np.ndarray) -> Self:
         """With the places of all modes, and the masses of the last few, which are left out."""
-        rows = np.resize(place[:, : self.place.shape[1]], self.place.shape)
+        rows = np.resize(place, self.place.shape)
         rows[-1] = rows[len(place) - len(left_out)]
         return self._replace(place=rows, left_out=np.array(left_out.sum()))
 

@@ -31,4 +31,6 @@ def reference(post: Posterior) -> dict[str, Marginal]:
         sigma.mean, sigma.sd, sigma.quantile(0.95), sigma.cdf(0.01)
     """
     require_posterior(post)
+    if post.is_prior:
+        raise ValueError(f"There is no reference for the prior of {post.model.name!r}.")
     return _METHODS.get(post.model, stored.look_up)(post.with_parametrization("centered"))

@@ -59,7 +59,8 @@ class FindModes(Stage):
             return chains
         peaks = found.mixture(chains.options.max_modes)
         chains = chains if self.keep_points else disperse(chains, peaks)
-        census = Census.blank(chains.target.dim)
+        assert chains.jumps is not None
+        census = chains.jumps.census
         if len(found.places) > 1:
             params, count = search.params(found.places), len(found.places)
             place = np.hstack(
@@ -141,4 +142,6 @@ class CoverMode(Stage):
         chains, window = chains.window(iterations)
         x = subsample(window.draws, self.draws).reshape(-1, chains.target.dim)
         mixture = mixtures.around(x, chains.evaluate(x)[0], chains.rng("cover"))
-        return chains.replace(jumps=ModeJumps.build(mixture, [chains.metric]))
+        assert chains.jumps is not None
+        jumps = ModeJumps.build(mixture, [chains.metric])._replace(census=chains.jumps.census)
+        return chains.replace(jumps=jumps)

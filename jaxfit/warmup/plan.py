@@ -14,6 +14,7 @@ from jaxfit.chains.starts import Init
 from jaxfit.kernels.base import Kernel, SelfTuning
 from jaxfit.kernels.metric import Metric
 from jaxfit.kernels.nuts import NUTS
+from jaxfit.modes.census import Census
 from jaxfit.modes.jumps import ModeJumps
 from jaxfit.modes.search import MAX_DIM
 from jaxfit.posterior import Posterior, freeze
@@ -46,7 +47,8 @@ def _jumps(post: Posterior, options: Options, metric: Metric) -> ModeJumps | Non
             f"The search for modes takes at most {MAX_DIM} dimensions, not {post.dim}. "
             "Pass max_modes=0."
         )
-    return ModeJumps.inactive(metric)
+    elements = sum(support.size for support in post.supports.values())
+    return ModeJumps.inactive(metric)._replace(census=Census.blank(elements))
 
 
 def require_compatible(kernel: Kernel, adaptation: Adaptation, options: Options) -> None:

@@ -16,6 +16,7 @@ from jaxfit.chains.chains import Chains
 from jaxfit.core.bijectors import Compose, Constrain, Supports
 from jaxfit.core.supports import Real, Support
 from jaxfit.core.target import Target
+from jaxfit.core.tied import SumToZero
 from jaxfit.modes.terrain import HOPELESS, Terrain
 from jaxfit.warmup import coordinates
 from jaxfit.warmup.metrics import within_chains
@@ -39,8 +40,9 @@ def _top_level(target: Target) -> Supports:
     groups = {name for x in layers if not isinstance(x, _TOP_LEVEL_LAYERS) for name in x.moved}
     supports = next(x.supports for x in target.bijector.parts if isinstance(x, Constrain))
     chosen, room = {}, _MOST_COORDINATES
-    for name, support in sorted(supports.items(), key=lambda item: item[1].size):
-        if (support.size == 1 or name not in groups) and (room := room - support.size) >= 0:
+    for name, support in sorted(supports.items(), key=lambda item: item[1].free_size):
+        size = support.free_size
+        if (size == 1 or (size and name not in groups)) and (room := room - size) >= 0:
             chosen[name] = support
     return chosen
 
@@ -60,7 +62,8 @@ def converted(x: np.ndarray, source: Chains, goal: Chains) -> np.ndarray:
 
 def _zero(support: Support) -> Any:
     zeros: Any = np.zeros(support.shape)
-    return support.unconstrain(zeros) if isinstance(support, Real) else zeros + np.nan
+    linear = isinstance(support, Real | SumToZero)
+    return support.unconstrain(zeros) if linear else np.full(support.free_shape, np.nan)
 
 
 def _covariance(draws: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
@@ -131,5 +134,11 @@ class Vantage:
         target, x = self.chains.target, self.terrain.whole(point[None])[0]
         coordinate = self.terrain.coordinates[axis]
         name, part = next(item for item in target.slices.items() if coordinate < item[1].stop)
-        values, index = target.split(x) | call(Target.constrain, target, x), coordinate - part.start
-        return name, int(index), float(values[name].ravel()[index])
+
+        def natural(x: np.ndarray) -> np.ndarray:
+            return np.ravel((target.split(x) | call(Target.constrain, target, x))[name])
+
+        values, index = natural(x), coordinate - part.start
+        if len(values) != part.stop - part.start:  # Of tied elements, the one that it moves most.
+            index = np.abs(natural(x + (np.arange(len(x)) == coordinate)) - values).argmax()
+        return name, int(index), float(values[index])
