@@ -22,6 +22,7 @@ from jaxfit.chains.options import Options
 from jaxfit.chains.starts import read_init, superchains
 from jaxfit.core.model import Model
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
+from jaxfit.diagnostics.tails import refuse_improper
 from jaxfit.kernels.base import DEFAULT_DEPTH, Kernel
 from jaxfit.kernels.names import read_kernel
 from jaxfit.modes.mixture import COMPONENTS
@@ -129,6 +130,8 @@ def _plan(
     kernel = read_kernel(kernel).with_max_depth(options.max_depth)
     stages = read_adaptation(adaptation, post, options.warmup)
     starts = read_init(post, init, options.chains)
+    if post.is_prior and not _is_bundled(post.model):
+        refuse_improper(post.target)
     return Plan.create(post, options, kernel, stages, keys.entropy(seed), starts)
 
 

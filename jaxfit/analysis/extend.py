@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxfit.analysis.origin import posterior_of
 from jaxfit.analysis.predict import predict
 from jaxfit.analysis.top_level import top_level_priors
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
     from xarray import DataArray, Dataset, DataTree
 
 _DRAWS = "chain", "draw"
+_IMPERCEPTIBLE = 1e-9  # In a log-density.
 
 
 def _group(fit: "DataTree", name: str) -> "Dataset":
@@ -72,6 +75,12 @@ def _predictive_groups(fit: "DataTree", post: Posterior, seed: Any) -> dict[str,
     return {name: group for name, group in groups.items() if group.data_vars}
 
 
+def _untied(term: np.ndarray) -> np.ndarray:
+    """ArviZ refuses importance weights that are all equal, as those of a uniform prior are."""
+    ramp = np.linspace(0, _IMPERCEPTIBLE, term.size).reshape(term.shape)
+    return term + ramp if np.ptp(term) < _IMPERCEPTIBLE else term
+
+
 def extend(fit: "DataTree", post: Posterior | None = None, seed: Any = 0) -> "DataTree":
     """Adds `posterior_predictive` and `log_prior` to a fit, in place, and returns the fit.
 
@@ -89,8 +98,9 @@ def extend(fit: "DataTree", post: Posterior | None = None, seed: Any = 0) -> "Da
 
     post = posterior_of(fit, post)
     groups = _predictive_groups(fit, post, seed) if post.model.predict else {}
-    priors = {name: (_DRAWS, term) for name, term in top_level_priors(fit, post).items()}
-    groups["log_prior"] = xr.Dataset(priors, {dim: fit["posterior"][dim] for dim in _DRAWS})
+    priors = {name: (_DRAWS, _untied(x)) for name, x in top_level_priors(fit, post).items()}
+    draws = _group(fit, "posterior")
+    groups["log_prior"] = xr.Dataset(priors, {dim: draws[dim] for dim in _DRAWS})
     for name, group in groups.items():
         fit[name] = xr.DataTree(group)
     return fit

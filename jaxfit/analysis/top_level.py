@@ -26,7 +26,6 @@ from jaxfit.posterior import Posterior
 if TYPE_CHECKING:
     from xarray import DataTree
 
-JOINT = "joint"  # Names the term of the parameters whose priors depend on each other.
 # The trapezoid rule in arcsinh of a standardised residual, which reaches far into heavy tails.
 _NODES, _STEP = np.linspace(-12, 12, 61, retstep=True)
 
@@ -104,11 +103,15 @@ def _terms(marginal: _Marginal, flat: np.ndarray) -> dict[str, np.ndarray]:
         with np.errstate(invalid="ignore"):
             if np.abs(alone - beside).max() < _tolerance():
                 terms[name] = alone + whole[0, 0] / len(names)
-    return terms if len(terms) == len(names) else terms | {JOINT: whole - sum(terms.values())}
+    joint = ", ".join(name for name in names if name not in terms)
+    return terms | {joint: whole - sum(terms.values())} if joint else terms
 
 
 def top_level_priors(fit: "DataTree", post: Posterior) -> dict[str, np.ndarray]:
-    """Log-densities with the axes (chain, draw), by parameter. Only their sum is normalised."""
+    """Log-densities with the axes (chain, draw), by parameter. Only their sum is normalised.
+
+    Parameters whose priors depend on each other share one term, which is named after them all.
+    """
     target, flat = natural(fit, post)
     if not is_foreign(post.model.log_prior) and "priors" in (target.data or {}):
         params = target.split(flat.reshape(-1, target.dim))  # A bundled family lists its own.
