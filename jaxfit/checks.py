@@ -265,6 +265,20 @@ def _differences(source: Posterior, goal: Posterior, xs: np.ndarray) -> list[str
     return []
 
 
+def impossible_rows(target: Target, x: np.ndarray) -> str:
+    """A sentence for each observed variable that has no finite likelihood in only some rows."""
+    sentences = []
+    for name, terms in target.terms(target.params(jnp.asarray(x))).items():
+        bad = ~np.isfinite(terms).reshape(len(terms), -1).all(1)
+        if 0 < bad.sum() < len(bad):
+            others = f", and in {bad.sum() - 1} more" * int(bad.sum() > 1)
+            sentences.append(
+                f"The likelihood of {name!r} is not finite in row {bad.argmax()} (counting from 0)"
+                f"{others}: a value there may be missing or impossible. "
+            )
+    return "".join(sentences)
+
+
 def culprits(target: Target, x: np.ndarray) -> list[str]:
     """The parameters that seem to make the log-density or its gradient not finite at `x`."""
 

@@ -79,6 +79,7 @@ class Posterior:
         learned: None until `adapt` has fitted and frozen the coordinates.
         supports: Each parameter's support, for this data.
         lost_labels: The axes whose labels `with_data` has dropped, as it changed their length.
+        example: Parameters to start near if the density is not finite near the origin, or None.
 
     Raises:
         ValueError: Also for an index out of range, a column that broadcasts against a vector, and
@@ -106,6 +107,7 @@ class Posterior:
             for name, labels in (coords or {}).items()
         }
         self.lost_labels: frozenset[str] = frozenset()
+        self.example: Mapping[str, np.ndarray] | None = None
         self._parametrize(parametrization)
         if misfits := self._misfit_labels():
             dim, size = misfits.popitem()

@@ -59,7 +59,7 @@ def find_posterior(fit: "DataTree", post: Posterior | None = None) -> Posterior 
     own, recorded = _rebuild(fit) if same_model else None, recorded_data(fit)
     for name, values in split_data(post.target.data)[0].items():
         matters = own is None or name in [*post.model.dims, *(post.model.observed or ())]
-        if matters and not np.array_equal(values, recorded.get(name, values)):
+        if matters and not np.array_equal(values, recorded.get(name, values), equal_nan=True):
             raise ValueError(f"The fit is not of this posterior: their {name!r} differ.")
     return own or post
 

@@ -164,6 +164,7 @@ class Translated(Posterior):
         )
         self._source = source
         super().__init__(model, program.data, coords=source.coords)
+        self.example = source.example
 
     def _read(self, data: Any) -> Any:
         """As it is: a masked observation may be missing."""

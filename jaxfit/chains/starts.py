@@ -1,13 +1,13 @@
 """Starting points: spread out, inside the support, and where the density is finite."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxfit._engine import inputs
 from jaxfit.chains.chains import Chains
-from jaxfit.checks import MASKED_NAN, culprits
+from jaxfit.checks import MASKED_NAN, culprits, impossible_rows
 from jaxfit.modes.mixture import Mixture
 from jaxfit.posterior import Posterior
 
@@ -72,6 +72,13 @@ def is_finite(logdensity: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     return np.isfinite(logdensity) & np.isfinite(gradient).all(-1)
 
 
+def _neighbourhoods(post: Posterior) -> Iterator[tuple[Any, float]]:
+    yield from ((0.0, radius) for radius in _RADII)
+    if post.example is not None:
+        centre = np.asarray(post.unconstrain(post.example))
+        yield from ((centre, radius) for radius in _RADII)
+
+
 def start(chains: Chains, init: Init = None) -> Chains:
     """Each chain at its first finite starting point, with all that warm-up learned forgotten."""
     post, rng = chains.posterior, chains.rng("starts")
@@ -80,8 +87,8 @@ def start(chains: Chains, init: Init = None) -> Chains:
     chains = chains.with_step_size(_FIRST_STEP if chains.options.warmup else _UNTUNED_STEP)
     position, logdensity, gradient = (np.array(x) for x in chains.state[:3])
     waiting, finite = np.arange(len(position)), None
-    for radius in _RADII:
-        x = rng.uniform(-radius, radius, (len(waiting), post.dim))
+    for centre, radius in _neighbourhoods(post):
+        x = centre + rng.uniform(-radius, radius, (len(waiting), post.dim))
         if isinstance(init, np.ndarray):
             x = init[waiting]
         elif init is not None:
@@ -103,8 +110,8 @@ def start(chains: Chains, init: Init = None) -> Chains:
             f"{MASKED_NAN}"
         )
     raise ValueError(
-        f"The log-density is not finite {where}. Look at the terms in {names}, and at the "
-        "declared supports."
+        f"The log-density is not finite {where}. {impossible_rows(post.target, position[waiting[0]])}"
+        f"Look at the terms in {names}, and at the declared supports."
     )
 
 

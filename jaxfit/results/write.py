@@ -57,8 +57,10 @@ def _observed(post: Posterior, data: dict[str, np.ndarray]) -> list[str]:
 def axes_of(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     """The name and the labels of each axis of a parameter, a derived value or a data array."""
     dims = post.model.dims.get(name, ())
-    if len(dims) > len(shape) and _shape_in_data(post, name)[: len(shape)] == shape:
-        dims = dims[: len(shape)]  # The log likelihood of vectors, such as rows of counts.
+    if (observed := _shape_in_data(post, name)) != shape and name in (post.model.observed or ()):
+        # The log likelihood of vectors lacks their axis. That of one vector has an axis of its own.
+        rows = observed[: len(shape)] == shape
+        dims = dims[: len(shape)] if rows else () if shape == (1,) else dims
     if len(dims) != len(shape):
         dims = [f"{name}_dim_{i}" for i in range(len(shape))]
     return {dim: post.coords.get(dim, np.arange(n)) for dim, n in zip(dims, shape, strict=True)}
