@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from jaxfit.analysis.origin import find_posterior
-from jaxfit.auto.groups import Group, find_groups
+from jaxfit.auto.groups import Group
+from jaxfit.auto.search import find_groups
 from jaxfit.posterior import Posterior
 from jaxfit.results.groups import GroupRecord, groups_held, recorded_groups
 

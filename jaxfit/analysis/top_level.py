@@ -18,7 +18,8 @@ from jaxfit._engine.pytree import Pytree
 from jaxfit._engine.rows import Rows
 from jaxfit._engine.store import is_foreign
 from jaxfit.analysis.origin import natural
-from jaxfit.auto.groups import Group, find_groups
+from jaxfit.auto.groups import Group
+from jaxfit.auto.search import find_groups
 from jaxfit.core.bijectors import Compose, Supports, Values
 from jaxfit.core.target import Target
 from jaxfit.posterior import Posterior

@@ -30,7 +30,7 @@ from jaxfit.core.target import Target
 def log_prior(target: Target, data: Any, values: Values) -> Array:
     """That of a target's unconstrained values."""
     params, log_det = target.bijector.forward(values, data)
-    return jnp.add(target.model.log_prior(params, data), log_det)
+    return jnp.add(replace(target, data=data).log_prior(params), log_det)
 
 
 def log_likelihood(target: Target, data: Any, values: Values) -> Array:

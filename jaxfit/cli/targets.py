@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxfit._engine import inputs
-from jaxfit.auto.groups import find_groups
+from jaxfit.auto.search import find_groups
 from jaxfit.catalogue import ENTRIES
 from jaxfit.cli.scripts import Script
 from jaxfit.posterior import Posterior

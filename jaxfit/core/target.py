@@ -98,7 +98,10 @@ class Target(Pytree):
         else:
             parts = zip(terms, ends[:-1], ends[1:], strict=True)
             likelihood = sum(jnp.sum(weights[start:end] * x) for x, start, end in parts)
-        return _density(Box((self.model, "log_prior", self.data)), params) + likelihood + log_det
+        return self.log_prior(params) + likelihood + log_det
+
+    def log_prior(self, params: Values) -> Array:
+        return _density(Box((self.model, "log_prior", self.data)), params)
 
     @jax.jit
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:

@@ -43,8 +43,9 @@ def groups_held(target: Target) -> list[Group]:
     """The groups that a target's coordinates were built from. Nothing is searched for."""
 
     def candidates(part: Any) -> list[Any]:
-        """A fitted layer holds its group, and a `NonCentered` has it bound to its `loc`."""
-        return [getattr(part, "group", None), *getattr(getattr(part, "loc", None), "args", ())]
+        """A layer holds a field of groups, and a `NonCentered` has one bound to its `loc`."""
+        field, loc = getattr(part, "field", None), getattr(part, "loc", None)
+        return [*getattr(field, "groups", ()), *getattr(loc, "args", ())]
 
     return [x for part in target.bijector.parts for x in candidates(part) if isinstance(x, Group)]
 
