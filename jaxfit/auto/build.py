@@ -8,14 +8,15 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxfit._engine import inputs
-from jaxfit.auto.conditional import Conditional
+from jaxfit.auto.conditional import Conditional, Whiten
 from jaxfit.auto.fields import find_fields
 from jaxfit.auto.groups import Group
+from jaxfit.auto.layer import Layer
 from jaxfit.auto.likelihood import Likelihood
 from jaxfit.auto.matrices import SMALL
-from jaxfit.auto.search import find_groups, structure_of
-from jaxfit.auto.layer import Layer
 from jaxfit.auto.rescale import Rescale
+from jaxfit.auto.search import find_groups, structure_of
+from jaxfit.auto.spectral import Spectral
 from jaxfit.auto.warp import Warp
 from jaxfit.core.bijectors import Bijector, Compose, Constrain, NonCentered
 from jaxfit.core.supports import Real, Support
@@ -56,7 +57,10 @@ def prepend(target: Target, *layers: Bijector) -> Target:
 
 
 def partially_centered(target: Target, weight: float | None) -> Target:
-    """Every group that can be found, with one centering weight for each element."""
+    """Every group that can be found, with one centering weight for each element, or with none.
+
+    A group whose elements are coupled has no weights, and is wholly non-centered.
+    """
     groups = find_groups(target)
     if not groups:
         raise ValueError("No location-scale group was found in log_prior, so none can be moved.")
@@ -67,7 +71,10 @@ def partially_centered(target: Target, weight: float | None) -> Target:
             scale=Partial(Group.scale, group),
             centering=None if weight is None else np.full(group.shape, weight),
         )
+        if group.independent
+        else Whiten.of(group)
         for group in groups
+        if not group.is_standard
     ]
     return prepend(target, *layers)
 
@@ -113,8 +120,11 @@ def automatic(target: Target, auto: Auto) -> Target:
     spreads = spreads if spreads.intersection(top) else spreads | constrained
     taken = _taken(auto.layers, sizes)
     skewed = tuple(name for name in top if name in spreads | constrained and name not in taken)
+    shared = {name for g in groups for name in g.scales if sizes[name] < g.size}
     ranked = sorted(skewed, key=lambda name: name not in spreads)
-    scalars = _within_budget((n for n in ranked if sizes[n] == 1), sizes, _MAX_SCALES)
+    scalars = _within_budget(
+        (n for n in ranked if sizes[n] == 1 or n in shared), sizes, _MAX_SCALES
+    )
     scales = tuple(name for name in scalars if name in spreads)
     locations = [name for name in top if name not in spreads]
     free = [name for name in locations if name not in taken]
@@ -141,15 +151,13 @@ def automatic(target: Target, auto: Auto) -> Target:
         whole = _within_budget(above, sizes, _MAX_ELEMENTS)
         averaged = [name for name in above if name not in whole]
         noise = tuple(name for name in scalars if name in felt)
-        shape = field.layout.length, field.size // field.layout.length
-        full = 1 < field.layout.length <= SMALL
         count = sum(sizes[name] for name in whole) + len(averaged)
-        likelihood = Likelihood.flat(shape, full, count, sum(sizes[name] for name in noise))
-        if field.layout.length > SMALL:
-            likelihood = likelihood.standard()
         sources = (tuple(upper.get(name, name) for name in names) for names in (whole, averaged))
+        likelihood = Likelihood.flat(field, count, sum(sizes[name] for name in noise))
         layer = Conditional(field, *sources, noise, likelihood)
+        if field.layout.length > SMALL:  # Its prior alone may be improper, or reach very far.
+            layer = replace(layer, likelihood=likelihood.standard())
         # A support that says where each element lies implies data that pin each one down.
         located = any(np.size(getattr(constrain.supports[n], "loc", 0)) > 1 for n in field.names)
-        layers.append(layer.centered() if located else layer)
+        layers.append(Spectral.of(layer, target.data) or (layer.centered() if located else layer))
     return prepend(target, *layers)

@@ -14,8 +14,9 @@ from jaxfit.auto.groups import Field, Group, Reading
 from jaxfit.auto.layer import Evidence, Layer, Learned, gather
 from jaxfit.auto.likelihood import Likelihood, Observations
 from jaxfit.auto.matrices import Band, Blocks, Factors, Matrix, solve
-from jaxfit.core.bijectors import Values
+from jaxfit.core.bijectors import Bijector, Values
 
+_DRAWS_PER_ELEMENT = 3  # Of a block that the likelihood couples.
 _NEGLIGIBLE = 1000  # In rounding errors: a variance of an effect, against the largest.
 
 
@@ -58,6 +59,10 @@ class Conditional(Layer):
     noise: tuple[str, ...]
     likelihood: Likelihood
     pull: float = 1.0
+
+    @property
+    def draws_needed(self) -> int:
+        return _DRAWS_PER_ELEMENT * self.field.layout.length * self.field.coupled
 
     def centered(self) -> Self:
         """The form that samples the effects themselves."""
@@ -173,6 +178,33 @@ class Conditional(Layer):
                 self.field.groups, np.split(found, len(self.moved), 1), strict=True
             )
         }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Whiten(Bijector):
+    """The non-centered form of a group whose elements are coupled. Warm-up does not fit it."""
+
+    layer: Conditional
+
+    @classmethod
+    def of(cls, group: Group) -> Self:
+        field = Field((replace(group, effect=None),), group.layout)
+        # An improper prior is made proper by a standard normal's worth of precision in all.
+        likelihood = Likelihood.flat(field, 0, 0).standard(group.intrinsic / group.size)
+        return cls(Conditional(field, (), (), (), likelihood))
+
+    @property
+    def field(self) -> Field:
+        return self.layer.field
+
+    def __repr__(self) -> str:
+        return repr(self.layer).replace("Conditional", "Whiten", 1)
+
+    def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
+        return self.layer.forward(values, data)
+
+    def inverse(self, values: Values, data: Any) -> Values:
+        return self.layer.inverse(values, data)
 
 
 def _pulled_back(loading: Matrix, matrix: Matrix, v: Array) -> tuple[Matrix, Array]:

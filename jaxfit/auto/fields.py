@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -10,10 +9,15 @@ from jax import Array
 
 from jaxfit._engine.xla import QUICK_COMPILE
 from jaxfit.auto.groups import Field, Group
-from jaxfit.auto.layout import Layout, agree, fits
+from jaxfit.auto.layout import Layout, fits
 from jaxfit.auto.matrices import SMALL
 from jaxfit.auto.search import parents_first
+from jaxfit.auto.spectral import has_few_terms
 from jaxfit.core.target import Target
+
+_MOST_COUPLED = 200  # Elements whose likelihood gets a full matrix. Its fit needs more draws.
+_MOST_FACTORED = 48  # The same, if only for that a matrix must be factored for each gradient.
+_PAIRS, _COLLINEAR = 4, 0.6  # How many neighbours are tried, and the correlation that counts.
 
 
 @functools.partial(jax.jit, compiler_options=QUICK_COMPILE)
@@ -39,14 +43,35 @@ def _are_counterparts(target: Target, a: Group, b: Group) -> bool:
     return fits(Layout(), response, a.size) and bool(np.any(response(np.ones(a.size))))
 
 
-def _layout(target: Target, group: Group) -> Layout:
-    """A matrix of independent elements may have rows or columns that share their data."""
-    if group.layout.bands or len(group.shape) < 2:
-        return group.layout
-    response, (first, *_, last) = functools.partial(_response, target, group, group), group.shape
-    options = Layout(), Layout.blocks(last), Layout.blocks(first, group.size // first)
-    small = (layout for layout in options if layout.length <= SMALL)
-    return next((layout for layout in small if fits(layout, response, group.size)), Layout())
+def _is_collinear(target: Target, group: Group) -> bool:
+    """Whether the data confound some elements, as they do the coefficients of a spline."""
+    spaced = np.linspace(0, group.size - 2, _PAIRS).astype(int)
+    chosen = np.union1d(spaced, spaced + 1)
+    units = np.arange(group.size) == chosen[:, None]
+    hessian = np.array([_response(target, group, group, unit)[chosen] for unit in units])
+    squares = np.triu(hessian, 1) ** 2
+    return bool(np.any(squares > _COLLINEAR**2 * np.abs(np.outer(*[np.diag(hessian)] * 2))))
+
+
+def _alone(target: Target, group: Group) -> Field:
+    """The likelihood may couple what the prior does not: all elements, or a matrix's rows."""
+    layout, size = group.layout, group.size
+    if layout.bands and layout.length <= SMALL:
+        return Field((group,), layout, coupled=True)
+    if not layout.bands and len(group.shape) > 1:
+        response = functools.partial(_response, target, group, group)
+        first, *_, last = group.shape
+        for rows in Layout(), Layout.blocks(last), Layout.blocks(first, size // first):
+            if rows.length <= SMALL and fits(rows, response, size):
+                return Field((group,), rows, coupled=rows.length > 1)
+    if group.mixed and 1 < size <= _MOST_COUPLED:
+        dense = Field((group,), Layout.blocks(size), coupled=True)
+        affordable = (
+            size <= _MOST_FACTORED or layout == dense.layout or has_few_terms(group, target.data)
+        )
+        if affordable and _is_collinear(target, group):
+            return dense
+    return Field((group,), layout)
 
 
 def _in_order(sets: list[tuple[Group, ...]]) -> list[tuple[Group, ...]] | None:
@@ -66,6 +91,6 @@ def find_fields(target: Target, groups: list[Group], apart: list[str]) -> list[F
             joined = [first + second if own == first else own for own in sets if own != second]
             sets = _in_order(joined) or sets
     return [
-        Field(own, Layout.blocks(len(own), own[0].size) if own[1:] else _layout(target, own[0]))
+        Field(own, Layout.blocks(len(own), own[0].size), True) if own[1:] else _alone(target, *own)
         for own in sets
     ]

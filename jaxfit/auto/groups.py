@@ -50,6 +50,7 @@ class Effect(NamedTuple):
 
     Attributes:
         terms: Where the cuts are: see `some_terms`.
+        standard: Whether the group's own prior follows no parameter: it is non-centered by hand.
         order: The permutation that puts each effect in the place of its own elements, if needed.
         diagonal: Whether each follows one element.
         recurrent: Whether its inverse is banded, as that of a running sum is.
@@ -57,6 +58,7 @@ class Effect(NamedTuple):
 
     terms: tuple[Key, ...] | None
     cuts: tuple[effects.Cut, ...]
+    standard: bool
     order: np.ndarray | None = None
     diagonal: bool = True
     recurrent: bool = False
@@ -74,6 +76,8 @@ class Group(Pytree):
         pivot: The parameter at whose value the prior is expanded, or None for zero. Any point
             serves for a normal prior. Other shapes, such as Student's t, need their centre.
         independent: Whether its elements are, in the prior.
+        mixed: Whether a constant matrix combines its effects before the data see them.
+        intrinsic: Whether its prior ignores a shift of all elements, and so is improper.
     """
 
     name: str
@@ -84,6 +88,8 @@ class Group(Pytree):
     pivot: str | None = None
     layout: Layout = Layout()
     independent: bool = True
+    mixed: bool = False
+    intrinsic: bool = False
     effect: Effect | None = None
 
     @property
@@ -98,6 +104,11 @@ class Group(Pytree):
     def is_plain(self) -> bool:
         """Whether it is centered, with a location and a scale for each element."""
         return self.independent and self.effect is None
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is non-centered as it is written."""
+        return self.effect is not None and self.effect.standard
 
     @property
     def unit(self) -> np.ndarray:
@@ -119,7 +130,7 @@ class Group(Pytree):
         """As a flat vector."""
         if self.effect is None:
             return values[self.name].ravel()
-        terms, cuts, order = self.effect[:3]
+        terms, cuts, _, order = self.effect[:4]
         fn = functools.partial(
             effects.evaluate, some_terms(self.base, data, terms), self.name, cuts
         )
@@ -154,10 +165,17 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Field(Pytree):
-    """Groups that get one map, end to end. Several are coupled only between their counterparts."""
+    """Groups that get one map, end to end. Several are coupled only between their counterparts.
+
+    Attributes:
+        coupled: Whether the likelihood couples the elements of a block.
+        probe: If there is one, a reading holds Q and A times this, as diagonals.
+    """
 
     groups: tuple[Group, ...]
     layout: Layout
+    coupled: bool = False
+    probe: np.ndarray | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -182,7 +200,7 @@ class Field(Pytree):
         return _read(self, {name: values[name] for name in self.parents}, Box(data))
 
     def _products(self, linear: Callable[[Array], Array], count: int | None) -> Array:
-        probes = self.layout.probes(self.size, count)
+        probes = self.layout.probes(self.size, count) if self.probe is None else self.probe[None]
         return linear(probes[0])[None] if len(probes) == 1 else jax.vmap(linear)(probes)
 
 
@@ -213,7 +231,7 @@ def _read(field: Field, parents: Values, box: Box) -> Reading:
 
     offset, loading = jax.linearize(effects, jnp.zeros(field.size))
     reading = Reading(precision, information, offset=layout.arrange(offset))
-    if found[0].recurrent:
+    if found[0].recurrent and layout.is_banded:
         products = field._products(loading, layout.bands + 1)
         return reading._replace(recurrence=layout.recurrence(products))
     diagonal = all(effect.diagonal for effect in found) and not related

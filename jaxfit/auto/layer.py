@@ -49,6 +49,11 @@ class Layer(Bijector):
     def moved(self) -> tuple[str, ...]:
         """The parameters that it changes."""
 
+    @property
+    def draws_needed(self) -> int:
+        """How many draws' gradients `fit` should get, if the usual hundred or so are too few."""
+        return 0
+
     @abc.abstractmethod
     def fit(self, evidence: Evidence) -> Self:
         """A layer of the same shapes that makes its inputs more nearly standard normal."""

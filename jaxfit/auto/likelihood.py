@@ -4,9 +4,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxfit.auto.groups import Field
 from jaxfit.auto.layer import projector
 
 _DRAWS_PER_PREDICTOR = 3  # Fewer cannot tell the predictors apart, which are then left out.
+_DRAWS_PER_ELEMENT = 1.5  # Of a block. With fewer, only the diagonal is fitted.
 _GAIN_STEPS, _GAIN_RIDGE, _MOST_GAIN_STEP = 12, 1e-2, 2  # Of the fit of the gain.
 _GAIN_TOLERANCE = 0.05  # That fit ends when no draw's gain changes by more than this share.
 _WIDE_GAIN, _MOST_SATURATION = 0.5, 0.9  # Saturation shows only if the log gain varies this much.
@@ -82,8 +84,9 @@ class Likelihood(NamedTuple):
     gain: Gain
 
     @classmethod
-    def flat(cls, shape: tuple[int, ...], full: bool, predictors: int, noise: int) -> Self:
-        precision = np.zeros((shape[0], *shape) if full else shape)
+    def flat(cls, field: Field, predictors: int, noise: int) -> Self:
+        shape = field.layout.length, field.size // field.layout.length
+        precision = np.zeros((shape[0], *shape) if field.coupled else shape)
         return cls(
             precision, np.zeros(shape), np.zeros((predictors, *shape)), Gain.flat(np.zeros(noise))
         )
@@ -94,11 +97,13 @@ class Likelihood(NamedTuple):
 
     def standard(self, precision: float = 1.0) -> Self:
         """Independent normals around zero."""
-        flat = self.flat(
-            self.information.shape, self.is_full, len(self.coupling), len(self.gain.origin)
-        )
         ones = np.eye(len(self.precision))[..., None] if self.is_full else 1.0
-        return flat._replace(precision=flat.precision + precision * ones)
+        return self._replace(
+            precision=np.zeros_like(self.precision) + precision * ones,
+            information=np.zeros_like(self.information),
+            coupling=np.zeros_like(self.coupling),
+            gain=Gain.flat(self.gain.origin),
+        )
 
     def fitted(self, seen: Observations) -> Self:
         gain = Gain.flat(seen.noise.mean(0))
@@ -152,7 +157,11 @@ def _regress(seen: Observations, gain: np.ndarray, full: bool) -> tuple[dict[str
     a, g = (explain(y)[2] * root[..., None] for y in (effects, score))
     squares = np.einsum("nij,nij->ij", a, a)
     precision = (-np.einsum("nij,nij->ij", a, g) / (squares + (squares == 0))).clip(0)
-    if full and len(a) > _DRAWS_PER_PREDICTOR * len(precision) and np.isfinite(precision).all():
+    if (
+        full
+        and len(a) > _DRAWS_PER_ELEMENT * len(precision) + count
+        and np.isfinite(precision).all()
+    ):
         precision = _symmetric(a, g, precision)
         pull = (precision.transpose(2, 0, 1) @ effects.T).T
     else:
