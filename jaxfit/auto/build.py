@@ -145,8 +145,10 @@ def automatic(target: Target, auto: Auto) -> Target:
             layers += [own for place, own in placed if place == i]
             continue
         # A field's Gaussian approximation covers the likelihood and the fields below it.
-        felt = structure.felt.union(*(lower.parents for lower in fields[i + 1 :]))
         upper = {group.name: group for each in fields[:i] for group in each.groups}
+        effects = filter(None, (group.effect for group in (*upper.values(), *field.groups)))
+        felt = structure.felt.difference(*(effect.hidden for effect in effects))
+        felt = felt.union(*(lower.parents for lower in fields[i + 1 :]))
         above = [name for name in [*locations, *upper] if name in felt]
         whole = _within_budget(above, sizes, _MAX_ELEMENTS)
         averaged = [name for name in above if name not in whole]

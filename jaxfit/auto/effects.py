@@ -74,12 +74,14 @@ class _Value:
     """What is known of an array in a jaxpr.
 
     Attributes:
+        names, loose: The parameters behind it, and those that enter other than through its cuts.
         uniform: Whether it repeats one number.
         observed: Whether observations have been added to it.
         mixed: Whether a constant matrix has mixed the elements of its cuts.
     """
 
     names: frozenset[str] = frozenset()
+    loose: frozenset[str] = frozenset()
     cuts: tuple[Cut, ...] = ()
     reach: _Reach = _Reach.SAME
     uniform: bool = False
@@ -121,11 +123,13 @@ class _Step:
             found = {f: any(getattr(c, f) for c in merged.cuts) for f in ("scaled", "recurrent")}
             parents = tuple(sorted(merged.names - {self.name}))
             new = Cut((self.number, index), aval.shape, aval.size, (), parents, earlier=merged.cuts)
-            return replace(merged, cuts=(new._replace(**found | flags),), reach=_Reach.SAME)
+            new = new._replace(**found | flags)
+            return replace(merged, loose=frozenset(), cuts=(new,), reach=_Reach.SAME)
 
         if kind in {"mul", "div"} and follows and not merged.observed:
             if folded := self._folded(merged):
-                return replace(merged if same else passed, cuts=folded)
+                loose = next(arg.loose for arg in self.args if arg.cuts)
+                return replace(merged if same else passed, loose=loose, cuts=folded)
             return cut(scaled=True) if narrow else passed
         if kind in _MATRIX:
             if narrow and not merged.observed and (follows or same):
@@ -164,13 +168,17 @@ class _Step:
 
 
 class Effects(NamedTuple):
-    """Attributes:
-    options: Sets of cuts that have as many elements as the parameter, from the latest.
-    mixed: Whether a constant matrix mixes them on their way to the data, as a design matrix does.
+    """How the data see a parameter.
+
+    Attributes:
+        options: Sets of cuts that have as many elements as it has, from the latest.
+        loose: The parameters that the data also see by another way than the latest cuts.
+        mixed: Whether a constant matrix mixes the cuts on their way, as a design matrix does.
     """
 
-    options: tuple[tuple[Cut, ...], ...]
-    mixed: bool
+    options: tuple[tuple[Cut, ...], ...] = ()
+    loose: frozenset[str] = frozenset()
+    mixed: bool = False
 
 
 def _options(cuts: tuple[Cut, ...], size: int) -> Iterator[tuple[Cut, ...]]:
@@ -192,15 +200,17 @@ def find_effects(fn: Density, values: Values, name: str) -> Effects:
         ]
         kind, own = eqn.primitive.name, [arg for arg in args if arg.cuts]
         names = frozenset[str]().union(*(arg.names for arg in args))
+        loose = frozenset[str]().union(*(arg.loose for arg in args))
         number = next(count) if names else -1
         if not own:
             kept = not names or kind in _RESHAPING | {"add", "sub", "broadcast_in_dim"}
             observed = kept and any(arg.observed for arg in args)
             repeated = kind == "broadcast_in_dim" and args[0].uniform
             sizes = (getattr(var.aval, "size", 0) for var in eqn.outvars)
-            return [_Value(names, uniform=repeated or n == 1, observed=observed) for n in sizes]
+            return [_Value(names, loose, uniform=repeated or n == 1, observed=observed) for n in sizes]
         merged = _Value(
             names,
+            loose,
             _union(cut for arg in own for cut in arg.cuts),
             max(arg.reach for arg in own),
             observed=any(arg.observed for arg in own),
@@ -211,15 +221,17 @@ def find_effects(fn: Density, values: Values, name: str) -> Effects:
         step = _Step(name, size, number, eqn, args)
         return [step.result(index, merged) for index in range(len(eqn.outvars))]
 
-    inputs = {n: _Value(frozenset([n]), uniform=x.size == 1) for n, x in sorted(values.items())}
+    inputs = {n: _Value(frozenset([n]), frozenset([n]), uniform=x.size == 1) for n, x in sorted(values.items())}
     inputs[name] = replace(inputs[name], cuts=(Cut(None, values[name].shape, size),))
     (result,) = interpret(jax.make_jaxpr(without_rejoining(fn))(values), inputs.values(), rule)
+    if not isinstance(result, _Value):
+        return Effects()
     options = dict.fromkeys(
         tuple(cut._replace(earlier=()) for cut in cuts)
-        for cuts in _options(getattr(result, "cuts", ()), size)
+        for cuts in _options(result.cuts, size)
         if any(cut.scaled or cut.recurrent for cut in cuts)
     )
-    return Effects(tuple(options), getattr(result, "mixed", False))
+    return Effects(tuple(options), result.loose, result.mixed)
 
 
 def evaluate(fn: Density, name: str, cuts: tuple[Cut, ...], values: Values) -> Array:

@@ -11,13 +11,16 @@ from jaxfit._engine.xla import QUICK_COMPILE
 from jaxfit.auto.groups import Field, Group
 from jaxfit.auto.layout import Layout, fits
 from jaxfit.auto.matrices import SMALL
+from jaxfit.auto.probes import Site, random_values
 from jaxfit.auto.search import parents_first
 from jaxfit.auto.spectral import has_few_terms
 from jaxfit.core.target import Target
 
 _MOST_COUPLED = 200  # Elements whose likelihood gets a full matrix. Its fit needs more draws.
 _MOST_FACTORED = 48  # The same, if only for that a matrix must be factored for each gradient.
-_PAIRS, _COLLINEAR = 4, 0.6  # How many neighbours are tried, and the correlation that counts.
+_NEIGHBOURS = 5  # Are tried at the start and in the middle.
+_COLLINEAR = 0.2  # They are if their correlation matrix has an eigenvalue below this.
+_NEGLIGIBLE = 1e-9  # The data's share of an element's precision.
 
 
 @functools.partial(jax.jit, compiler_options=QUICK_COMPILE)
@@ -27,7 +30,7 @@ def _hessian_product(target: Target, x: Array, v: Array) -> Array:
 
 def _response(target: Target, source: Group, goal: Group, v: np.ndarray) -> np.ndarray:
     """A block of the log-density's Hessian at a random point, times `v`."""
-    x, whole = np.random.default_rng(0).uniform(-1, 1, target.dim), np.zeros(target.dim)
+    x, whole = np.concatenate([*random_values(target, [1])[0].values()], None), np.zeros(target.dim)
     whole[target.slices[source.name]] = v
     try:
         return np.asarray(_hessian_product(target, x, whole))[target.slices[goal.name]]
@@ -45,12 +48,15 @@ def _are_counterparts(target: Target, a: Group, b: Group) -> bool:
 
 def _is_collinear(target: Target, group: Group) -> bool:
     """Whether the data confound some elements, as they do the coefficients of a spline."""
-    spaced = np.linspace(0, group.size - 2, _PAIRS).astype(int)
-    chosen = np.union1d(spaced, spaced + 1)
-    units = np.arange(group.size) == chosen[:, None]
-    hessian = np.array([_response(target, group, group, unit)[chosen] for unit in units])
-    squares = np.triu(hessian, 1) ** 2
-    return bool(np.any(squares > _COLLINEAR**2 * np.abs(np.outer(*[np.diag(hessian)] * 2))))
+    chosen = np.unique(np.add.outer([0, group.size // 2], np.arange(_NEIGHBOURS)) % group.size)
+    site, units = Site(group, target.data, *random_values(target, [1])), np.eye(group.size)[chosen]
+    whole = -np.array([_response(target, group, group, unit)[chosen] for unit in units])
+    data = whole - np.array([site.precision(unit)[chosen] for unit in units])
+    with np.errstate(all="ignore"):
+        felt = np.diag(data) > _NEGLIGIBLE * np.diag(whole)
+        data = data[felt][:, felt]
+        correlation = data / np.sqrt(np.outer(np.diag(data), np.diag(data)))
+    return bool(np.isfinite(correlation).all() and np.any(np.linalg.eigvalsh(correlation) < _COLLINEAR))
 
 
 def _alone(target: Target, group: Group) -> Field:

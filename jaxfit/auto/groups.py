@@ -51,6 +51,7 @@ class Effect(NamedTuple):
     Attributes:
         terms: Where the cuts are: see `some_terms`.
         standard: Whether the group's own prior follows no parameter: it is non-centered by hand.
+        hidden: The parents that reach the data only through it.
         order: The permutation that puts each effect in the place of its own elements, if needed.
         diagonal: Whether each follows one element.
         recurrent: Whether its inverse is banded, as that of a running sum is.
@@ -59,6 +60,7 @@ class Effect(NamedTuple):
     terms: tuple[Key, ...] | None
     cuts: tuple[effects.Cut, ...]
     standard: bool
+    hidden: tuple[str, ...]
     order: np.ndarray | None = None
     diagonal: bool = True
     recurrent: bool = False
@@ -130,7 +132,7 @@ class Group(Pytree):
         """As a flat vector."""
         if self.effect is None:
             return values[self.name].ravel()
-        terms, cuts, _, order = self.effect[:4]
+        terms, cuts, order = self.effect.terms, self.effect.cuts, self.effect.order
         fn = functools.partial(
             effects.evaluate, some_terms(self.base, data, terms), self.name, cuts
         )

@@ -4,6 +4,7 @@ A wrong finding can only cost speed, since whatever is read gives an exact chang
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from jax import Array
 from jaxfit._engine.compiled import per_signature
 from jaxfit._engine.jaxpr import dependencies
 from jaxfit._engine.pytree import Box
-from jaxfit.auto.effects import Effects, find_effects
+from jaxfit.auto.effects import Cut, Effects, find_effects
 from jaxfit.auto.groups import Effect, Group, log_likelihood, log_prior, some_terms
 from jaxfit.auto.probes import confirmed
 from jaxfit.auto.terms import Structure, structure
@@ -52,24 +53,24 @@ def _candidates(target: Target, name: str, below: frozenset[str]) -> Iterator[Gr
     own = tuple(key for key, x in terms.items() if key in found.prior and below.isdisjoint(x.names))
     linked = frozenset[str]().union(*(terms[key].names for key in own)) - {name}
 
-    large, squared = values[name].size >= _LEAST_FIXED, any(name in terms[k].squared for k in own)
     observed = target.model.log_likelihood is not None and name in found.felt
     outer = None if observed else tuple(key for key in terms if key not in own)
-    options, mixed = (
-        _effects(target, Box((name, outer))) if squared and values[name].size > 1 else ((), False)
-    )
+    normal = values[name].size > 1 and any(name in terms[key].squared for key in own)
+    effects = _effects(target, Box((name, outer))) if normal else Effects()
 
-    def candidate(effect: Effect | None) -> Group:
-        names = linked.union(*(cut.parents for cut in (effect.cuts if effect else ())))
-        parents = tuple(other for other in values if other in names)
-        return Group(name, replace(target, data=None), parents, (), own, mixed=mixed, effect=effect)
+    def candidate(cuts: tuple[Cut, ...]) -> Group:
+        inner = frozenset[str]().union(*(cut.parents for cut in cuts))
+        hidden = tuple(sorted(inner - effects.loose))
+        effect = Effect(outer, cuts, standard=not linked, hidden=hidden) if cuts else None
+        parents = tuple(other for other in values if other in linked | inner)
+        base = replace(target, data=None)
+        return Group(name, base, parents, (), own, mixed=effects.mixed, effect=effect)
 
-    groups = (candidate(Effect(outer, cuts, standard=not linked)) for cuts in options)
-    yield from [x for x in groups if below.isdisjoint(x.parents) and (x.parents or large)][
-        :_MOST_TRIES
-    ]
+    large = values[name].size >= _LEAST_FIXED
+    usable = (x for x in map(candidate, effects.options) if below.isdisjoint(x.parents))
+    yield from itertools.islice((x for x in usable if x.parents or large), _MOST_TRIES)
     if linked or (large and any(name in terms[key].mixed for key in own)):
-        yield candidate(None)
+        yield candidate(())
 
 
 def _as_leaf(target: Target, name: str, below: frozenset[str]) -> Group | None:
