@@ -27,11 +27,6 @@ class Tied(Support):
             kind = type(self).__name__
             raise ValueError(f"{kind} needs a size, as in {kind}(3).")
 
-    @property
-    def _count(self) -> int:
-        """The number of vectors."""
-        return math.prod(self.shape[:-1])
-
 
 def _require_near(name: str, found: np.ndarray, wanted: float, unit: ArrayLike = 1.0) -> None:
     near = np.abs(found - wanted) <= np.multiply(ROUNDING, unit)
@@ -53,7 +48,7 @@ class SumToZero(Tied):
         size = self.shape[-1]
         last = -jnp.sum(u, -1, keepdims=True) / math.sqrt(size)
         x = jnp.concatenate([u + last / (math.sqrt(size) + 1), last], -1)
-        return x, -self._count * math.log(size) / 2
+        return x, -math.prod(self.shape[:-1]) * math.log(size) / 2
 
     def unconstrain(self, x: Array) -> Array:
         x = x - jnp.mean(x, -1, keepdims=True)
@@ -65,27 +60,34 @@ class SumToZero(Tied):
 
 
 class Simplex(Tied):
-    """Positive vectors that sum to one, sampled as their isometric log-ratios."""
+    """Positive vectors that sum to one, sampled as each element's log-odds against the later ones.
 
-    @property
-    def _logs(self) -> SumToZero:
-        """The support of the logarithms, less their mean."""
-        return SumToZero(self.shape)
+    Under any Dirichlet distribution these are independent, however uneven the shares are.
+    """
 
     @property
     def free_shape(self) -> tuple[int, ...]:
-        return self._logs.free_shape
+        return *self.shape[:-1], self.shape[-1] - 1
 
     @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return 0, 1
 
+    @property
+    def _even(self) -> np.ndarray:
+        """The log-odds of equal shares."""
+        return np.broadcast_to(-np.log(np.arange(self.shape[-1] - 1, 0, -1)), self.free_shape)
+
     def constrain(self, u: Array) -> tuple[Array, ArrayLike]:
-        logs = jax.nn.log_softmax(self._logs.constrain(u)[0])
-        return jnp.exp(logs), jnp.sum(logs) + self._count * math.log(self.shape[-1]) / 2
+        log_odds, zero = self._even + u, jnp.zeros((*self.shape[:-1], 1))
+        log_rest = jnp.cumsum(-softplus(log_odds), -1)  # Of what is left after each element.
+        last = jnp.concatenate([zero, log_rest], -1)[..., -1:]
+        logs = jnp.concatenate([log_odds + log_rest, last], -1)
+        return jnp.exp(logs), jnp.sum(logs)
 
     def unconstrain(self, x: Array) -> Array:
-        return self._logs.unconstrain(jnp.log(x))
+        rest = jax.lax.cumsum(x, x.ndim - 1, reverse=True)[..., 1:]
+        return jnp.log(x[..., :-1]) - jnp.log(rest) - self._even
 
     def _require_member(self, name: str, x: np.ndarray) -> None:
         inputs.require(name, x, x > 0, "must be positive")
