@@ -232,7 +232,7 @@ def as_fit(**values):
 
 def test_only_the_top_of_a_hierarchy_is_scaled():
     def top(p):
-        joint = norm.logpdf(p["m"], 0, 3) + expon.logpdf(p["gap"] - p["m"] ** 2 + 99)
+        joint = norm.logpdf(p["m"], 0, 3) + expon.logpdf((p["gap"] * p["m"]) ** 4)
         return joint + half_normal(p["tau"]) + expon.logpdf(p["nu"], 0, 9)
 
     def log_prior(p, data):
