@@ -84,11 +84,12 @@ class _Marginal(Pytree):
 
 
 def _groups(centered: Target) -> tuple[Group, ...]:
-    """Those that the model's `base` leaves alone, since its Jacobian cannot be divided."""
+    """Those with parents that the model's `base` leaves alone, as its Jacobian has no parts."""
     values = centered.split(jnp.linspace(-1, 1, centered.dim))
     before = centered.bijector.parts[0].forward(values, centered.data)[0]
     after = centered.model.base.forward(before, centered.data)[0]
-    return tuple(g for g in find_groups(centered) if after.get(g.name) is before[g.name])
+    groups = (group for group in find_groups(centered) if group.parents)
+    return tuple(group for group in groups if after.get(group.name) is before[group.name])
 
 
 def _terms(marginal: _Marginal, flat: np.ndarray) -> dict[str, np.ndarray]:
