@@ -17,6 +17,7 @@ from jaxfit.auto.build import Auto
 from jaxfit.auto.layer import Layer
 from jaxfit.bridges.logdensity import from_logdensity
 from jaxfit.bridges.numpyro import from_numpyro
+from jaxfit.bridges.pymc import from_pymc
 from jaxfit.catalogue import catalog, load
 from jaxfit.checks import check
 from jaxfit.core.bijectors import Angle, Bijector, Compose, NonCentered
@@ -59,6 +60,7 @@ __all__ = [
     "enable_cache",
     "from_logdensity",
     "from_numpyro",
+    "from_pymc",
     "kernels",
     "load",
     "models",

@@ -1,0 +1,223 @@
+"""Runs a PyTensor graph: in JAX where it depends on a parameter, and in NumPy elsewhere.
+
+So shapes, masks and most of PyMC's checks are settled before JAX sees them, and an operation on the
+data alone needs no JAX form.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import Elemwise
+
+from jaxfit.bridges.pymc.operations import in_jax, in_numpy, is_subgraph, is_traced, jax_type, name_of, scan
+from jaxfit.bridges.pymc.ranges import ANY, Range, propagate
+from jaxfit.bridges.pymc.rewrites import interpreted, simplified
+
+_NESTED_SWITCHES = 4  # How deep the branches are guarded. Each level may double the work to trace.
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+
+class _OperationError(Exception):
+    """Its message is the rest of a sentence that begins with a variable's name."""
+
+
+@contextlib.contextmanager
+def _blaming(node: Any) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise _OperationError(f"uses the operation {node.op}, which has no JAX form.") from error
+    except _NEEDS_VALUES as error:
+        raise _OperationError(
+            f"uses the operation {node.op} with a size that depends on a parameter, which has no "
+            "JAX form."
+        ) from error
+    except (ValueError, TypeError, IndexError, AssertionError) as error:
+        raise _OperationError(f"cannot be computed with these data. {node.op}: {error}") from error
+
+
+@functools.lru_cache(maxsize=64)
+def _body(op: Any) -> tuple[list[Any], list[Any]]:
+    """The inputs and the simplified outputs of an operation's inner graph."""
+    graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+    # The body of one of PyTensor's own operations could be rewritten to that operation again.
+    is_users = isinstance(op, Scan) or type(op) is OpFromGraph
+    return graph.inputs, simplified(graph.outputs) if is_users else graph.outputs
+
+
+class Evaluation:
+    """The values of a graph's variables, from those of its inputs and any bounds on them."""
+
+    def __init__(
+        self, values: Mapping[Any, Any], ranges: Mapping[Any, Range] | None = None
+    ) -> None:
+        self.values, self._ranges = dict(values), dict(ranges or {})
+        self._infinite: set[Any] = set()  # Those computed from infinite data, as open bounds are.
+
+    def __getitem__(self, variable: Any) -> Any:
+        return variable.data if isinstance(variable, Constant) else self.values[variable]
+
+    def compute(self, name: str, variable: Any) -> Any:
+        """The value of a graph that belongs to the model's variable `name`."""
+        try:
+            with interpreted(), jax.numpy_rank_promotion("allow"):
+                return self._run([variable])[0]
+        except _OperationError as error:
+            raise ValueError(f"The variable {name!r} {error}") from error.__cause__
+
+    def array(self, name: str, variable: Any) -> jax.Array:
+        return jnp.asarray(self.compute(name, variable), jax_type(variable))
+
+    def _run(self, outputs: Sequence[Any]) -> list[Any]:
+        for node in toposort(outputs, blockers=self.values):
+            with _blaming(node):
+                results = self._apply(node, [self[x] for x in node.inputs])
+            self.values.update(zip(node.outputs, results, strict=True))
+        return [self[x] for x in outputs]
+
+    def _range(self, variable: Any) -> Range:
+        value = self[variable]
+        return self._ranges.get(variable, ANY) if is_traced(value) else Range.of(value)
+
+    def _enter(self, op: Any, args: Sequence[Any], ranges: Sequence[Range] = ()) -> list[Any]:
+        inputs, outputs = _body(op)
+        known = dict(zip(inputs[::-1], ranges[::-1], strict=False))
+        return Evaluation(dict(zip(inputs, args, strict=True)), known)._run(outputs)
+
+    def _apply(self, node: Any, args: list[Any]) -> list[Any]:
+        op, name = node.op, name_of(node)
+        if isinstance(op, Scan):
+            constants = [self._range(x) for x in op.outer_non_seqs(node.inputs)]
+
+            def body(inner: list[Any]) -> list[Any]:
+                pairs = zip(self._enter(op, inner, constants), op.inner_outputs, strict=True)
+                return [jnp.asarray(x, jax_type(variable)) for x, variable in pairs]
+
+            return scan(op, args, body)
+        if name in {"Shape", "Shape_i"}:
+            return [np.array(args[0].shape[getattr(op, "i", slice(None))], np.int64)]
+        if name == "IfElse":
+            pairs = zip(args[1 : 1 + op.n_outs], args[1 + op.n_outs :], strict=True)
+            choose = jnp.where if is_traced(args[0]) else lambda c, a, b: a if c else b
+            return [choose(args[0], a, b) for a, b in pairs]
+        if not (is_subgraph(op) or any(map(is_traced, args))):
+            return in_numpy(node, args)
+        ranges = [self._range(x) for x in node.inputs]
+        if len(node.outputs) == 1:
+            self._ranges[node.out] = propagate(name, ranges, getattr(node.out, "dtype", ""))
+        if is_subgraph(op):
+            return self._enter(op, args, ranges)
+        if isinstance(op, CheckAndRaise):
+            return [_checked(op, *args)]
+        if isinstance(op, Elemwise):
+            return self._elementwise(node, args)
+        return in_jax(node, args)
+
+    def _elementwise(self, node: Any, args: list[Any]) -> list[Any]:
+        Elemwise._check_runtime_broadcast(node, args)
+        shape, out = np.broadcast_shapes(*map(np.shape, args)), node.outputs[0]
+        low, high = self._ranges.get(out, ANY)
+        if out.dtype == "bool" and low == high:
+            return [np.full(shape, bool(low))]
+        if self._infinite.intersection(node.inputs):
+            self._infinite.add(out)
+        if name_of(node) == "Second":
+            return [_shaped(args[1], shape, out)]
+        if name_of(node) == "Switch":
+            if (taken := self._taken(node)) is None:
+                return [_shaped(self._select(args[0], *node.inputs[1:]), shape, out)]
+            self._ranges[out] = self._range(taken)
+            return [_shaped(self[taken], shape, out)]
+        if any(not is_traced(x) and np.isinf(x).any() for x in args):
+            self._infinite.add(out)
+        return self._arithmetic(node, args)
+
+    def _arithmetic(self, node: Any, args: list[Any]) -> list[Any]:
+        """Where the data make its result infinite, its gradient is zero and not NaN."""
+        results = in_jax(node, args)
+        if node.outputs[0] not in self._infinite or results[0].dtype.kind != "f":
+            return results
+        return in_jax(node, [_only_where(jnp.isfinite(results[0]), x) for x in args])
+
+    def _taken(self, switch: Any) -> Any:
+        """The branch that all elements take whatever the parameters are, if there is one."""
+        condition, first, second = switch.inputs
+        if is_traced(mask := self[condition]):
+            return None
+        return first if np.all(mask) else None if np.any(mask) else second
+
+    def _select(self, condition: Any, first: Any, second: Any, used: Any = True, depth: int = 0) -> Any:
+        """A switch, whose gradient is that of the branch taken even where the other is infinite.
+
+        Args:
+            used: The elements that the switches around it take.
+        """
+        node, other = first.owner, second.owner
+        if _is_unary(node) and _is_unary(other) and node.op == other.op:
+            # Such as a Bernoulli's log-probabilities, which then cost one logarithm.
+            if np.shape(self[first]) == np.shape(self[second]) and is_traced(self[first]):
+                return in_jax(node, [self._select(condition, *node.inputs, *other.inputs, used, depth)])[0]
+        mask = condition.astype(bool)
+        if not depth and is_traced(mask) and any(self._range(x).high == -np.inf for x in (first, second)):
+            return jnp.where(mask, self[first], self[second])  # A check, which rejects the point.
+        a = self._guarded(first, used & mask, depth, {})
+        return jnp.where(mask, a, self._guarded(second, used & ~mask, depth, {}))
+
+    def _guarded(self, variable: Any, used: Any, depth: int, done: dict[Any, Any]) -> Any:
+        """Its value again, with no gradient from the elements that are not `used`."""
+        value, node = self[variable], variable.owner
+        if not is_traced(value) or value.dtype.kind != "f":
+            return value
+        if variable in done:
+            return done[variable]
+        whole = np.broadcast_shapes(value.shape, used.shape) == value.shape
+        risky = node and isinstance(node.op, Elemwise) and not self._range(variable).is_finite
+        if not (whole and risky and len(node.outputs) == 1 and depth < _NESTED_SWITCHES):
+            result = _only_where(used, value)
+        elif name_of(node) != "Switch":
+            args = [self._guarded(x, used, depth, done) for x in node.inputs]
+            result = self._arithmetic(node, args)[0]
+        elif (taken := self._taken(node)) is None:
+            result = self._select(self[node.inputs[0]], *node.inputs[1:], used, depth + 1)
+        else:
+            result = self._guarded(taken, used, depth, done)
+        return done.setdefault(variable, result)
+
+
+def _only_where(used: Any, value: Any) -> Any:
+    """The value, with no gradient from its other elements."""
+    return jnp.where(used, value, jax.lax.stop_gradient(value)) if is_traced(value) else value
+
+
+def _is_unary(node: Any) -> bool:
+    return bool(node) and isinstance(node.op, Elemwise) and len(node.inputs) == 1
+
+
+def _shaped(value: Any, shape: tuple[int, ...], like: Any) -> Any:
+    if is_traced(value):
+        return jnp.broadcast_to(value, shape).astype(jax_type(like))
+    return np.broadcast_to(value, shape).astype(like.dtype)
+
+
+def _checked(op: Any, value: Any, *conditions: Any) -> Any:
+    """An assertion. Compiled code cannot raise, so a parameter that fails it gives NaN."""
+    if not all(x for x in conditions if not is_traced(x)):
+        raise ValueError(op.msg)
+    for condition in filter(is_traced, conditions):
+        value = jnp.where(condition, value, jnp.nan) if value.dtype.kind == "f" else value
+    return value

@@ -1,0 +1,41 @@
+"""Finds the terms of a log-density that no value of the parameters makes finite."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxfit.bridges.pymc.evaluation import Evaluation
+from jaxfit.bridges.pymc.operations import is_traced, name_of
+
+# Operations whose result is not finite if an operand is not.
+_CONTAGIOUS = {"Add", "Sub", "Mul", "Neg", "Sqr", "Abs", "Cast", "Identity", "SpecifyShape"}
+
+
+def impossible(terms: Any, known: Evaluation) -> np.ndarray:
+    """Which elements are infinite or NaN because of the data alone."""
+
+    @functools.cache
+    def mask(variable: Any) -> np.ndarray:
+        value = known[variable]
+        if not is_traced(value):
+            return ~np.isfinite(value) if isinstance(value, np.ndarray) else np.array(False)
+        return np.broadcast_to(passed_on(variable.owner), value.shape)
+
+    def passed_on(node: Any) -> Any:
+        name = name_of(node)
+        if name in _CONTAGIOUS:
+            return functools.reduce(np.logical_or, map(mask, node.inputs))
+        if name == "TrueDiv":
+            return mask(node.inputs[0])
+        if name == "Sum":
+            return mask(node.inputs[0]).any(node.op.axis)
+        if name != "Switch":
+            return False
+        condition, first, second = node.inputs
+        if not is_traced(known[condition]):
+            return np.where(known[condition], mask(first), mask(second))
+        # That a parameter equals a number has probability zero.
+        return mask(second) & (mask(first) | (name_of(condition.owner) == "EQ"))
+
+    return mask(terms)
