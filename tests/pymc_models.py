@@ -168,3 +168,18 @@ def named_axes():
     b = pmd.ZeroSumNormal("b", core_dims="group")
     mean = pmd.Deterministic("mean", a.isel(group=group) + b.isel(group=group) * x)
     pmd.Normal("y", mean, 1, observed=pmd.as_xtensor(Y, dims=("row",)), dims="row")
+
+
+@model
+def functions_that_jax_lacks():
+    a, b = pm.LogNormal("a"), pm.LogNormal("b")
+    pm.HurdleNegativeBinomial("y", 0.5, a, b, observed=COUNTS)
+    pm.Interpolated("c", np.linspace(0, 1, 4), np.array([1.0, 3, 2, 1]))
+    pm.Potential("bessel", pt.log(pt.ive(np.arange(3), a)))
+
+
+@model
+def bounds_that_are_partly_infinite():
+    mu, sigma = pm.Normal("mu"), pm.LogNormal("sigma")
+    lower, upper = np.where(GROUP, -3, -np.inf), np.where(GROUP == 1, np.inf, 3)
+    pm.TruncatedNormal("y", mu, sigma, lower=lower, upper=upper, observed=Y)

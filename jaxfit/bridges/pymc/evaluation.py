@@ -68,6 +68,7 @@ class Evaluation:
     ) -> None:
         self.values, self._ranges = dict(values), dict(ranges or {})
         self._infinite: set[Any] = set()  # Those computed from infinite data, as open bounds are.
+        self._tails: dict[Any, jax.Array] = {}  # log(1 + exp(-|x|)), by x.
 
     def __getitem__(self, variable: Any) -> Any:
         return variable.data if isinstance(variable, Constant) else self.values[variable]
@@ -140,12 +141,25 @@ class Evaluation:
             return [_shaped(args[1], shape, out)]
         if name_of(node) == "Switch":
             if (taken := self._taken(node)) is None:
+                if not is_traced(args[0]) and any(map(_has_infinity, args)):
+                    self._infinite.add(out)
                 return [_shaped(self._select(args[0], *node.inputs[1:]), shape, out)]
             self._ranges[out] = self._range(taken)
             return [_shaped(self[taken], shape, out)]
-        if any(not is_traced(x) and np.isinf(x).any() for x in args):
+        if any(map(_has_infinity, args)):
             self._infinite.add(out)
+        if name_of(node) == "Softplus" and out not in self._infinite:
+            return [self._softplus(*node.inputs)]
         return self._arithmetic(node, args)
+
+    def _softplus(self, operand: Any) -> jax.Array:
+        """A binomial takes that of both x and -x, which share their logarithm."""
+        negated = name_of(operand.owner) == "Neg"
+        base = operand.owner.inputs[0] if negated else operand
+        x = self[base]
+        if base not in self._tails:
+            self._tails[base] = jnp.log1p(jnp.exp(jnp.where(x >= 0, -x, x)))
+        return self._tails[base] + (jnp.where(x >= 0, 0, -x) if negated else jnp.where(x >= 0, x, 0))
 
     def _arithmetic(self, node: Any, args: list[Any]) -> list[Any]:
         """Where the data make its result infinite, its gradient is zero and not NaN."""
@@ -202,6 +216,10 @@ class Evaluation:
 def _only_where(used: Any, value: Any) -> Any:
     """The value, with no gradient from its other elements."""
     return jnp.where(used, value, jax.lax.stop_gradient(value)) if is_traced(value) else value
+
+
+def _has_infinity(value: Any) -> bool:
+    return not is_traced(value) and bool(np.isinf(value).any())
 
 
 def _is_unary(node: Any) -> bool:

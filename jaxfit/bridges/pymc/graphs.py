@@ -64,8 +64,8 @@ class Graphs:
     """What a model computes, as graphs on `values` and on its shared variables.
 
     Attributes:
-        free, observed: The model's own random variables, by name.
-        values: A new input in place of each of those, which takes its natural value.
+        free, observed, deterministics: The model's own variables, by name.
+        values: A new input in place of each random variable, which takes its natural value.
         observations: What each observed variable is observed to be.
         domains: Where each free variable lives.
         roots: All graphs of the model, as PyMC holds them.
@@ -76,8 +76,12 @@ class Graphs:
         self.name = model.name or "model"
         self.free = {rv.name: rv for rv in model.free_RVs}
         self.observed = {rv.name: rv for rv in model.observed_RVs}
+        self.deterministics = {x.name: x for x in model.deterministics}
         given = {name: model.rvs_to_values[rv] for name, rv in self.observed.items()}
-        self.values = {name: x.type(name) for name, x in (self.free | given).items()}
+        self.values = {name: rv.type(name) for name, rv in self.free.items()}
+        for name, x in given.items():  # Predictions may have another length.
+            shape = tuple(1 if size == 1 else None for size in x.type.shape)
+            self.values[name] = x.type.clone(shape=shape)(name)
         self.observations = {name: plain(x) for name, x in given.items()}
         with interpreted():
             self.sites = self._sites(model)

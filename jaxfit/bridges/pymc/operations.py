@@ -76,11 +76,20 @@ def is_subgraph(op: Any) -> bool:
 def in_numpy(node: Any, args: Sequence[Any]) -> list[Any]:
     if name_of(node) == "AllocEmpty":  # Whatever was in memory would become data.
         return [np.zeros(tuple(args), node.op.dtype)]
+    node = node.clone()  # Running it leaves things on it that cannot be pickled.
     cells = {x: [arg] for x, arg in zip(node.inputs, args, strict=True)}
     cells |= {x: [None] for x in node.outputs}
     ready = {x: [x not in node.outputs] for x in cells}
     node.op.make_thunk(node, cells, ready, [], impl="py")()
     return [cells[x][0] for x in node.outputs]
+
+
+def _operand(value: Any) -> Any:
+    """As the backend takes it: a sparse matrix in JAX's format, and an axis as a Python integer."""
+    if issparse(value):
+        return _dispatch().jax_typify(value)
+    is_count = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu"
+    return int(value) if is_count and not value.ndim else value
 
 
 def _form(node: Any, args: Sequence[Any]) -> Any:
@@ -90,7 +99,7 @@ def _form(node: Any, args: Sequence[Any]) -> Any:
             if (dtype := jax_type(node.outputs[0])).kind == "f":
                 args = [x.astype(dtype) for x in args]  # JAX would keep to a float32 constant.
             return (_ELEMENTWISE.get(name) or _jax_form(op.scalar_op, node))(*args)
-        case "MatrixIsPositiveDefinite":
+        case "PosDefMatrix":
             return jnp.isfinite(jnp.linalg.cholesky(args[0])).all((-2, -1))
         case "SplineWrapper" if len(op.spline.get_knots()) == len(op.spline.get_coeffs()):  # Linear.
             return jnp.interp(args[0], op.spline.get_knots(), op.spline.get_coeffs(), 0.0, 0.0)
@@ -98,7 +107,7 @@ def _form(node: Any, args: Sequence[Any]) -> Any:
         return args[0].reshape(tuple(args[1]))
     if name == "Split":
         return jnp.split(args[0], np.cumsum(args[-1])[:-1], int(getattr(op, "axis", args[1])))
-    args = [_dispatch().jax_typify(x) if issparse(x) else x for x in args]
+    args = list(map(_operand, args))
     return _jax_form(op, node)(jnp.asarray(args[0]) if "Subtensor" in name else args[0], *args[1:])
 
 

@@ -6,7 +6,8 @@ PyTensor has JAX samplers for only a few distributions, and this way a `CustomDi
 
 import contextlib
 import functools
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -27,6 +28,16 @@ from jaxfit.bridges.pymc.rewrites import interpreted, simplified
 from jaxfit.core.bijectors import Values
 
 _SEED_WORDS = 4
+_ONE_AT_A_TIME = threading.Lock()  # XLA's threads call back, and PyTensor's settings are global.
+
+
+def _is_unimplemented(fn: Callable[..., Any], *args: Any) -> bool:
+    """Any other error says only that these arguments do not suit it."""
+    try:
+        fn(*args)
+    except Exception as error:
+        return isinstance(error, NotImplementedError)
+    return False
 
 
 class _Sampler:
@@ -60,21 +71,18 @@ class _Sampler:
             for i, arg in enumerate(args)
         ]
         generators = np.random.default_rng(np.asarray(seed)).spawn(len(self.generators))
-        with interpreted():
+        with _ONE_AT_A_TIME, interpreted():
             return np.asarray(self.draw(*generators, *args), self.dtype)
 
     def __call__(self, known: Evaluation, key: Array, shape: tuple[int, ...]) -> Array:
         args = [known.compute(self.name, x) for x in self.arguments]
         traced = {i: x for i, x in enumerate(args) if is_traced(x)}
         on_host = functools.partial(self._on_host, [None if is_traced(x) else x for x in args])
-        try:
-            with contextlib.suppress(ValueError, AssertionError):
-                on_host([0], {i: np.ones(x.shape) for i, x in traced.items()})
-        except NotImplementedError as error:
+        if _is_unimplemented(on_host, [0], {i: np.ones(x.shape) for i, x in traced.items()}):
             raise ValueError(
                 f"The variable {self.name!r} cannot be predicted, as PyMC cannot draw from its "
                 "distribution. Give a CustomDist a `random` or a `dist` function."
-            ) from error
+            )
         seed = jax.random.bits(key, (_SEED_WORDS,), jnp.uint32)
         return jax.pure_callback(
             on_host, jax.ShapeDtypeStruct(shape, self.dtype), seed, traced, vmap_method="sequential"
@@ -124,14 +132,24 @@ def predict(
     old, known = Evaluation(given.values), Evaluation(values)
     _refuse_new_parameters(graphs, old, known, changed)
     known.values |= {graphs.values[name]: jnp.asarray(x) for name, x in params.items()}
-    results = {}
+    results, resized = {}, set()
     for i, (name, rv) in enumerate(graphs.observed.items()):
-        shape = _following(rv, old, known, changed)
-        follows = shape == shape_of(rv, known)
-        size = None if follows else shape[: rv.ndim - rv.owner.op.ndim_supp]
+        if stale := _behind(rv, resized):
+            raise ValueError(
+                f"The variable {name!r} is built for the old length of {stale[0].name!r}. Give "
+                "that a shape which follows its data, such as shape=x.shape."
+            )
+        shape, size = _following(rv, old, known, changed), None
+        if shape != shape_of(rv, known):
+            size = shape[: rv.ndim - rv.owner.op.ndim_supp]
+            resized.add(rv)
         results[name] = _sampler(graphs, name, size)(known, jax.random.fold_in(key, i), shape)
         known.values[graphs.values[name]] = results[name]
-    return results | {name: known.array(name, x) for name, x in graphs.sites.derived.items() if new}
+    for name, graph in graphs.sites.derived.items() if new else ():
+        if not _behind(graphs.deterministics[name], resized):
+            with contextlib.suppress(ValueError):  # It also needs the old rows, as a residual does.
+                results[name] = known.array(name, graph)
+    return results
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -79,6 +79,11 @@ def _tied(transform: Any, ndim: int) -> type[Support] | None:
     return None
 
 
+def _start(initval: Any) -> float | None:
+    is_number = isinstance(initval, int | float | np.ndarray | np.generic) and not np.ndim(initval)
+    return float(initval) if is_number else None
+
+
 def domain_of(rv: Any, model: Any, value: Any, on_values: Callable[..., list[Any]]) -> Domain:
     """`value` stands for the variable, and `on_values` puts such inputs in place of its parents."""
     transform, args = _transform_of(rv, model), rv.owner.inputs
@@ -92,8 +97,7 @@ def domain_of(rv: Any, model: Any, value: Any, on_values: Callable[..., list[Any
     if bounds:
         ends = on_values([pt.as_tensor(end) for end in bounds])
         if all(isinstance(x, Constant | SharedVariable) for x in graph_inputs(ends)):
-            start = model.rvs_to_initial_values.get(rv)
-            return Domain("between", ends, start if isinstance(start, int | float) else None)
+            return Domain("between", ends, _start(model.rvs_to_initial_values.get(rv)))
     free = (inverse := transform.forward(value, *args)).type()
     graphs = [transform.backward(free, *args), transform.log_jac_det(free, *args), inverse]
     return Domain("mapped", [free, *simplified(on_values(graphs))])
