@@ -153,7 +153,9 @@ def custom_and_nested():
     with pm.Model("inner"):
         mu = pm.Normal("mu", shape=6)
     pm.CustomDist("a", mu, logp=lambda value, mu: -((value - mu) ** 4), observed=Y)
-    pm.CustomDist("b", mu, dist=lambda mu, size: pt.exp(pm.Normal.dist(mu, size=size)), observed=X + 2)
+    pm.CustomDist(
+        "b", mu, dist=lambda mu, size: pt.exp(pm.Normal.dist(mu, size=size)), observed=X + 2
+    )
     pm.Potential("pull", -pt.sum(mu[pm.Data("x", X) > 0] ** 2))
     pm.Potential("masked", pt.log(pt.exp(mu[GROUP == 1]) + 1))
 

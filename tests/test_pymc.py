@@ -1,24 +1,31 @@
 import math
-import pickle
 import sys
 
+import bambi
+import cloudpickle
 import jax
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
+from pymc.logprob.utils import replace_rvs_by_values
 from scipy import special, stats
 
 import jaxfit
-from tests.helpers import Z, assert_mean, assert_moments, draws, efficiency, load, passing, run_python
-
-pm = pytest.importorskip("pymc")
-
-import pytensor
-import pytensor.tensor as pt
-from pymc.logprob.utils import replace_rvs_by_values
-
 from jaxfit.bridges.pymc import special as own
 from jaxfit.bridges.pymc.ranges import Range, propagate
+from tests.helpers import (
+    Z,
+    assert_mean,
+    assert_moments,
+    draws,
+    efficiency,
+    load,
+    passing,
+    run_python,
+)
 from tests.pymc_models import COUNTS, GROUP, MODELS, X, Y, build
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
@@ -70,9 +77,8 @@ def test_the_posterior_is_that_of_pymc(name):
     assert_same_posterior(build(MODELS[name]))
 
 
-@pytest.mark.parametrize(("formula", "family"), [("y", "t"), ("flag", "bernoulli")])
+@pytest.mark.parametrize(("formula", "family"), [("y", "gaussian"), ("flag", "bernoulli")])
 def test_a_bambi_model_comes_in_by_the_call_that_the_error_names(formula, family):
-    bambi = pytest.importorskip("bambi")
     table = pd.DataFrame({"x": X, "y": Y, "flag": COUNTS % 2, "g": list("abcabc")})
     model = bambi.Model(f"{formula} ~ x + (x | g)", table, family=family)
     with pytest.raises(ValueError, match=r"model.build\(\), .*from_pymc\(model.backend.model\)"):
@@ -188,7 +194,9 @@ def test_predictions_take_the_length_of_new_data_and_have_the_right_distribution
     with pm.Model() as model:
         rate = pm.HalfNormal("rate") * pm.Data("x", X + 2)
         pm.ZeroInflatedPoisson("a", 0.5, rate, observed=COUNTS)
-        pm.Categorical("b", pt.stack([rate, rate, 8 * rate], -1) / 10 / rate[:, None], observed=GROUP)
+        pm.Categorical(
+            "b", pt.stack([rate, rate, 8 * rate], -1) / 10 / rate[:, None], observed=GROUP
+        )
         first = pm.Censored("c", pm.Normal.dist(rate), 2, None, observed=X + 3, shape=rate.shape)
         pm.Deterministic("residual", Y - rate)
         pm.Normal("d", first.mean(), observed=0.0)
@@ -224,7 +232,7 @@ def test_the_model_and_the_posterior_do_not_change_each_other():
     np.testing.assert_array_equal(model["x"].get_value(), X)
     pm.set_data({"x": 2 * X}, model)
     assert post.logdensity(at) == post.with_data(rain=Y).logdensity(at) == before
-    assert pickle.loads(pickle.dumps(post)).logdensity(at) == pytest.approx(before)
+    assert cloudpickle.loads(cloudpickle.dumps(post)).logdensity(at) == pytest.approx(before)
     assert centered(model).logdensity(at) != before
 
 
@@ -296,7 +304,9 @@ REFUSED = {
     "'y' must be possible.* -1 in row 1": lambda x: pm.Poisson("y", pt.exp(x), observed=[1, -1]),
     "'y' must be possible.* 1.0 in row 0": lambda x: pm.Beta("y", 2, pt.exp(x), observed=[1.0]),
     "'y' must be possible.* 0.0 in row 0": lambda x: pm.Gamma("y", pt.exp(x), 1, observed=[0.0]),
-    "'y'.* in row 1": lambda x: pm.Normal("y", x * np.array([1, np.nan]), observed=Y[:2]),
+    "'y'.* in row 1": lambda x: pm.Normal(
+        "y", x + np.array([[1, 2], [3, np.nan]]) @ pm.Normal("b", shape=2), observed=Y[:2]
+    ),
     "log-density of 's' is not finite": lambda x: pm.Normal("s", x, -1),
     "index 2 on an axis of size 2.*'g'": lambda x: pm.Normal(
         "y", pm.Normal("a", shape=2)[pm.Data("g", GROUP)], observed=Y

@@ -19,7 +19,15 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 
-from jaxfit.bridges.pymc.operations import in_jax, in_numpy, is_subgraph, is_traced, jax_type, name_of, scan
+from jaxfit.bridges.pymc.operations import (
+    in_jax,
+    in_numpy,
+    is_subgraph,
+    is_traced,
+    jax_type,
+    name_of,
+    scan,
+)
 from jaxfit.bridges.pymc.ranges import ANY, Range, propagate
 from jaxfit.bridges.pymc.rewrites import interpreted, simplified
 
@@ -159,7 +167,9 @@ class Evaluation:
         x = self[base]
         if base not in self._tails:
             self._tails[base] = jnp.log1p(jnp.exp(jnp.where(x >= 0, -x, x)))
-        return self._tails[base] + (jnp.where(x >= 0, 0, -x) if negated else jnp.where(x >= 0, x, 0))
+        return self._tails[base] + (
+            jnp.where(x >= 0, 0, -x) if negated else jnp.where(x >= 0, x, 0)
+        )
 
     def _arithmetic(self, node: Any, args: list[Any]) -> list[Any]:
         """Where the data make its result infinite, its gradient is zero and not NaN."""
@@ -175,7 +185,9 @@ class Evaluation:
             return None
         return first if np.all(mask) else None if np.any(mask) else second
 
-    def _select(self, condition: Any, first: Any, second: Any, used: Any = True, depth: int = 0) -> Any:
+    def _select(
+        self, condition: Any, first: Any, second: Any, used: Any = True, depth: int = 0
+    ) -> Any:
         """A switch, whose gradient is that of the branch taken even where the other is infinite.
 
         Args:
@@ -185,9 +197,15 @@ class Evaluation:
         if _is_unary(node) and _is_unary(other) and node.op == other.op:
             # Such as a Bernoulli's log-probabilities, which then cost one logarithm.
             if np.shape(self[first]) == np.shape(self[second]) and is_traced(self[first]):
-                return in_jax(node, [self._select(condition, *node.inputs, *other.inputs, used, depth)])[0]
+                return in_jax(
+                    node, [self._select(condition, *node.inputs, *other.inputs, used, depth)]
+                )[0]
         mask = condition.astype(bool)
-        if not depth and is_traced(mask) and any(self._range(x).high == -np.inf for x in (first, second)):
+        if (
+            not depth
+            and is_traced(mask)
+            and any(self._range(x).high == -np.inf for x in (first, second))
+        ):
             return jnp.where(mask, self[first], self[second])  # A check, which rejects the point.
         a = self._guarded(first, used & mask, depth, {})
         return jnp.where(mask, a, self._guarded(second, used & ~mask, depth, {}))

@@ -4,12 +4,18 @@ import functools
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from jaxfit.bridges.pymc.evaluation import Evaluation
-from jaxfit.bridges.pymc.operations import is_traced, name_of
+from jaxfit.bridges.pymc.operations import in_numpy, is_traced, name_of
 
 # Operations whose result is not finite if an operand is not.
 _CONTAGIOUS = {"Add", "Sub", "Mul", "Neg", "Sqr", "Abs", "Cast", "Identity", "SpecifyShape"}
+
+
+def _is_coincidence(node: Any) -> bool:
+    """Whether it asks if a real number equals another, which has probability zero."""
+    return name_of(node) == "EQ" and any(x.dtype.startswith("float") for x in node.inputs)
 
 
 def impossible(terms: Any, known: Evaluation) -> np.ndarray:
@@ -19,7 +25,7 @@ def impossible(terms: Any, known: Evaluation) -> np.ndarray:
     def mask(variable: Any) -> np.ndarray:
         value = known[variable]
         if not is_traced(value):
-            return ~np.isfinite(value) if isinstance(value, np.ndarray) else np.array(False)
+            return np.array(False) if issparse(value) else ~np.isfinite(value)
         return np.broadcast_to(passed_on(variable.owner), value.shape)
 
     def passed_on(node: Any) -> Any:
@@ -30,12 +36,16 @@ def impossible(terms: Any, known: Evaluation) -> np.ndarray:
             return mask(node.inputs[0])
         if name == "Sum":
             return mask(node.inputs[0]).any(node.op.axis)
+        if name == "DimShuffle":
+            return in_numpy(node, [mask(node.inputs[0])])[0]
+        if name == "Dot":
+            left, right = map(mask, node.inputs)
+            return np.logical_or.outer(left.any(-1), right.any(0))
         if name != "Switch":
             return False
         condition, first, second = node.inputs
         if not is_traced(known[condition]):
             return np.where(known[condition], mask(first), mask(second))
-        # That a parameter equals a number has probability zero.
-        return mask(second) & (mask(first) | (name_of(condition.owner) == "EQ"))
+        return mask(second) & (mask(first) | _is_coincidence(condition.owner))
 
     return mask(terms)

@@ -60,7 +60,9 @@ def _dispatch() -> Any:
 def _jax_form(op: Any, node: Any) -> Callable[..., Any]:
     try:
         # The backend may rewrite an inner graph, which the user's model shares.
-        return _dispatch().jax_funcify(op.clone() if isinstance(op, HasInnerGraph) else op, node=node)
+        return _dispatch().jax_funcify(
+            op.clone() if isinstance(op, HasInnerGraph) else op, node=node
+        )
     except (AttributeError, ImportError) as error:  # It looks for SciPy's names in JAX.
         raise NotImplementedError(error) from error
 
@@ -101,7 +103,9 @@ def _form(node: Any, args: Sequence[Any]) -> Any:
             return (_ELEMENTWISE.get(name) or _jax_form(op.scalar_op, node))(*args)
         case "PosDefMatrix":
             return jnp.isfinite(jnp.linalg.cholesky(args[0])).all((-2, -1))
-        case "SplineWrapper" if len(op.spline.get_knots()) == len(op.spline.get_coeffs()):  # Linear.
+        case "SplineWrapper" if len(op.spline.get_knots()) == len(
+            op.spline.get_coeffs()
+        ):  # Linear.
             return jnp.interp(args[0], op.spline.get_knots(), op.spline.get_coeffs(), 0.0, 0.0)
     if name == "Reshape":
         return args[0].reshape(tuple(args[1]))

@@ -16,8 +16,8 @@ _TINY, _HUGE = math.ulp(0.0), sys.float_info.max
 
 # Operations whose result holds only elements of their first operand.
 _REARRANGING = {
-    "DimShuffle", "Reshape", "Alloc", "SpecifyShape", "ExtractDiag", "Repeat", "Max", "Min", "All",
-    "Any", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Identity", "TensorFromXTensor",
+    "DimShuffle", "Reshape", "Alloc", "SpecifyShape", "ExtractDiag", "Repeat", "Max", "Min",
+    "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "Identity", "TensorFromXTensor",
     "XTensorFromTensor", "ScalarFromTensor", "TensorFromScalar",
 }  # fmt: skip
 

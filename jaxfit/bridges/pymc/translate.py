@@ -29,7 +29,7 @@ def _known(
 
 
 def _refuse_impossible(name: str, mask: np.ndarray, observed: np.ndarray | None) -> None:
-    rule = "must be possible under its distribution, for some value of the parameters"
+    rule = "must be possible under its distribution, whose covariates must be finite"
     if observed is not None and mask.shape == observed.shape[: mask.ndim]:
         inputs.require(f"The observed {name!r}", observed, ~mask, rule)
     if mask.any():
@@ -42,7 +42,9 @@ def _refuse_impossible(name: str, mask: np.ndarray, observed: np.ndarray | None)
 def _run(graphs: Graphs, known: Known, params: Values) -> Sites:
     evaluation = known(params)
     sites = Sites(*({n: evaluation.array(n, x) for n, x in part.items()} for part in graphs.sites))
-    for name, terms in (graphs.sites.prior | graphs.sites.likelihood | graphs.sites.factors).items():
+    for name, terms in (
+        graphs.sites.prior | graphs.sites.likelihood | graphs.sites.factors
+    ).items():
         observed = evaluation[graphs.values[name]] if name in graphs.observed else None
         _refuse_impossible(name, impossible(terms, evaluation), observed)
     return sites
