@@ -27,7 +27,7 @@ def _outputs(target: Target, x: Array) -> Values:
     return {"obs": target.log_likelihood(x)} | target.constrain(x)
 
 
-def _way_in(model: Any) -> str:
+def way_in(model: Any) -> str:
     """Names the call that makes a posterior of something else."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if isinstance(model, Model):
@@ -46,7 +46,7 @@ def _way_in(model: Any) -> str:
 
 def require_posterior(post: Any) -> None:
     if not isinstance(post, Posterior):
-        raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.{_way_in(post)}")
+        raise ValueError(f"Expected a jaxfit.Posterior, not {type(post).__name__}.{way_in(post)}")
 
 
 class Posterior:
@@ -85,7 +85,7 @@ class Posterior:
     ) -> None:
         if not isinstance(model, Model):
             raise ValueError(
-                f"model must be a jaxfit.Model, not {type(model).__name__}.{_way_in(model)}"
+                f"model must be a jaxfit.Model, not {type(model).__name__}.{way_in(model)}"
             )
         self.model = model
         # `with_data` starts from these, since validating twice may not be the same as once.
