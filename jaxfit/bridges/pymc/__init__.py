@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxfit.bridges.translation import Translated, require_extra
-from jaxfit.posterior import Posterior, _way_in
+from jaxfit.posterior import Posterior, way_in
 
 
 def from_pymc(model: Any) -> Posterior:
@@ -23,7 +23,7 @@ def from_pymc(model: Any) -> Posterior:
     from jaxfit.bridges.pymc.translate import translate
 
     if not isinstance(model, getattr(pymc.model.core, "BaseModel", pymc.Model)):
-        advice = "" if type(model).__module__.startswith("pymc") else _way_in(model)
+        advice = "" if type(model).__module__.startswith("pymc") else way_in(model)
         raise ValueError(f"from_pymc takes a pymc.Model, not {type(model).__name__}.{advice}")
     graphs = Graphs(model)
     return Translated(translate(graphs, Inputs.of(model, graphs)))

@@ -19,6 +19,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 
+from jaxfit.bridges.pymc import branches
 from jaxfit.bridges.pymc.operations import (
     in_jax,
     in_numpy,
@@ -31,7 +32,6 @@ from jaxfit.bridges.pymc.operations import (
 from jaxfit.bridges.pymc.ranges import ANY, Range, propagate
 from jaxfit.bridges.pymc.rewrites import interpreted, simplified
 
-_NESTED_SWITCHES = 4  # How deep the branches are guarded. Each level may double the work to trace.
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.NonConcreteBooleanIndexError,
@@ -99,7 +99,7 @@ class Evaluation:
             self.values.update(zip(node.outputs, results, strict=True))
         return [self[x] for x in outputs]
 
-    def _range(self, variable: Any) -> Range:
+    def range(self, variable: Any) -> Range:
         value = self[variable]
         return self._ranges.get(variable, ANY) if is_traced(value) else Range.of(value)
 
@@ -111,7 +111,7 @@ class Evaluation:
     def _apply(self, node: Any, args: list[Any]) -> list[Any]:
         op, name = node.op, name_of(node)
         if isinstance(op, Scan):
-            constants = [self._range(x) for x in op.outer_non_seqs(node.inputs)]
+            constants = [self.range(x) for x in op.outer_non_seqs(node.inputs)]
 
             def body(inner: list[Any]) -> list[Any]:
                 pairs = zip(self._enter(op, inner, constants), op.inner_outputs, strict=True)
@@ -126,7 +126,7 @@ class Evaluation:
             return [choose(args[0], a, b) for a, b in pairs]
         if not (is_subgraph(op) or any(map(is_traced, args))):
             return in_numpy(node, args)
-        ranges = [self._range(x) for x in node.inputs]
+        ranges = [self.range(x) for x in node.inputs]
         if len(node.outputs) == 1:
             self._ranges[node.out] = propagate(name, ranges, getattr(node.out, "dtype", ""))
         if is_subgraph(op):
@@ -148,17 +148,17 @@ class Evaluation:
         if name_of(node) == "Second":
             return [_shaped(args[1], shape, out)]
         if name_of(node) == "Switch":
-            if (taken := self._taken(node)) is None:
+            if (taken := branches.taken(self, node)) is None:
                 if not is_traced(args[0]) and any(map(_has_infinity, args)):
                     self._infinite.add(out)
-                return [_shaped(self._select(args[0], *node.inputs[1:]), shape, out)]
-            self._ranges[out] = self._range(taken)
+                return [_shaped(branches.select(self, node.inputs), shape, out)]
+            self._ranges[out] = self.range(taken)
             return [_shaped(self[taken], shape, out)]
         if any(map(_has_infinity, args)):
             self._infinite.add(out)
         if name_of(node) == "Softplus" and out not in self._infinite:
             return [self._softplus(*node.inputs)]
-        return self._arithmetic(node, args)
+        return self.arithmetic(node, args)
 
     def _softplus(self, operand: Any) -> jax.Array:
         """A binomial takes that of both x and -x, which share their logarithm."""
@@ -171,77 +171,16 @@ class Evaluation:
             jnp.where(x >= 0, 0, -x) if negated else jnp.where(x >= 0, x, 0)
         )
 
-    def _arithmetic(self, node: Any, args: list[Any]) -> list[Any]:
+    def arithmetic(self, node: Any, args: list[Any]) -> list[Any]:
         """Where the data make its result infinite, its gradient is zero and not NaN."""
         results = in_jax(node, args)
         if node.outputs[0] not in self._infinite or results[0].dtype.kind != "f":
             return results
-        return in_jax(node, [_only_where(jnp.isfinite(results[0]), x) for x in args])
-
-    def _taken(self, switch: Any) -> Any:
-        """The branch that all elements take whatever the parameters are, if there is one."""
-        condition, first, second = switch.inputs
-        if is_traced(mask := self[condition]):
-            return None
-        return first if np.all(mask) else None if np.any(mask) else second
-
-    def _select(
-        self, condition: Any, first: Any, second: Any, used: Any = True, depth: int = 0
-    ) -> Any:
-        """A switch, whose gradient is that of the branch taken even where the other is infinite.
-
-        Args:
-            used: The elements that the switches around it take.
-        """
-        node, other = first.owner, second.owner
-        if _is_unary(node) and _is_unary(other) and node.op == other.op:
-            # Such as a Bernoulli's log-probabilities, which then cost one logarithm.
-            if np.shape(self[first]) == np.shape(self[second]) and is_traced(self[first]):
-                return in_jax(
-                    node, [self._select(condition, *node.inputs, *other.inputs, used, depth)]
-                )[0]
-        mask = condition.astype(bool)
-        if (
-            not depth
-            and is_traced(mask)
-            and any(self._range(x).high == -np.inf for x in (first, second))
-        ):
-            return jnp.where(mask, self[first], self[second])  # A check, which rejects the point.
-        a = self._guarded(first, used & mask, depth, {})
-        return jnp.where(mask, a, self._guarded(second, used & ~mask, depth, {}))
-
-    def _guarded(self, variable: Any, used: Any, depth: int, done: dict[Any, Any]) -> Any:
-        """Its value again, with no gradient from the elements that are not `used`."""
-        value, node = self[variable], variable.owner
-        if not is_traced(value) or value.dtype.kind != "f":
-            return value
-        if variable in done:
-            return done[variable]
-        whole = np.broadcast_shapes(value.shape, used.shape) == value.shape
-        risky = node and isinstance(node.op, Elemwise) and not self._range(variable).is_finite
-        if not (whole and risky and len(node.outputs) == 1 and depth < _NESTED_SWITCHES):
-            result = _only_where(used, value)
-        elif name_of(node) != "Switch":
-            args = [self._guarded(x, used, depth, done) for x in node.inputs]
-            result = self._arithmetic(node, args)[0]
-        elif (taken := self._taken(node)) is None:
-            result = self._select(self[node.inputs[0]], *node.inputs[1:], used, depth + 1)
-        else:
-            result = self._guarded(taken, used, depth, done)
-        return done.setdefault(variable, result)
-
-
-def _only_where(used: Any, value: Any) -> Any:
-    """The value, with no gradient from its other elements."""
-    return jnp.where(used, value, jax.lax.stop_gradient(value)) if is_traced(value) else value
+        return in_jax(node, [branches.only_where(jnp.isfinite(results[0]), x) for x in args])
 
 
 def _has_infinity(value: Any) -> bool:
     return not is_traced(value) and bool(np.isinf(value).any())
-
-
-def _is_unary(node: Any) -> bool:
-    return bool(node) and isinstance(node.op, Elemwise) and len(node.inputs) == 1
 
 
 def _shaped(value: Any, shape: tuple[int, ...], like: Any) -> Any:

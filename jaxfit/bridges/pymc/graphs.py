@@ -156,7 +156,7 @@ class Inputs:
             inputs.choice("pm.Data", name, self.data)
             values[self.data[name]] = array = _like(name, value, self.values[self.data[name]])
             for dim, size in zip(self.dims.get(name, ()), array.shape, strict=False):
-                if (length := self.lengths.get(dim or "")) in values:
+                if dim is not None and (length := self.lengths[dim]) in values:
                     values[length] = np.array(size, length.dtype)
         return replace(self, values=values)
 

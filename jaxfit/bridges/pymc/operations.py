@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.op import HasInnerGraph
 from pytensor.tensor.elemwise import Elemwise
 from scipy.sparse import issparse
 
@@ -60,9 +59,7 @@ def _dispatch() -> Any:
 def _jax_form(op: Any, node: Any) -> Callable[..., Any]:
     try:
         # The backend may rewrite an inner graph, which the user's model shares.
-        return _dispatch().jax_funcify(
-            op.clone() if isinstance(op, HasInnerGraph) else op, node=node
-        )
+        return _dispatch().jax_funcify(op.clone() if hasattr(op, "fgraph") else op, node=node)
     except (AttributeError, ImportError) as error:  # It looks for SciPy's names in JAX.
         raise NotImplementedError(error) from error
 

@@ -55,7 +55,8 @@ class _Sampler:
             (draw,) = simplified(graphs.on_values([plain(rv)]))
         self.name, self.dtype = name, jax_type(draw)
         self.generators = [x for x in graph_inputs([draw]) if isinstance(x.type, RandomType)]
-        random, fixed = set(self.generators), {}
+        random = set(self.generators)
+        fixed: dict[Any, None] = {}
         for node in toposort([draw]):
             if random.intersection(node.inputs):
                 random.update(node.outputs)
@@ -132,7 +133,7 @@ def predict(
     old, known = Evaluation(given.values), Evaluation(values)
     _refuse_new_parameters(graphs, old, known, changed)
     known.values |= {graphs.values[name]: jnp.asarray(x) for name, x in params.items()}
-    results, resized = {}, set()
+    results, resized = {}, set[Any]()
     for i, (name, rv) in enumerate(graphs.observed.items()):
         if stale := _behind(rv, resized):
             raise ValueError(

@@ -67,52 +67,52 @@ def _truth(always: bool, never: bool) -> Range:
 
 def _logic(name: str, operands: Sequence[Range]) -> Range | None:
     """The range of a comparison, or of an operation on truth values."""
-    match name, *operands:
-        case "GT", a, b:
+    match name, operands:
+        case "GT", [a, b]:
             return _truth(a.low > b.high, a.high <= b.low)
-        case "GE", a, b:
+        case "GE", [a, b]:
             return _truth(a.low >= b.high, a.high < b.low)
-        case "LT" | "LE", a, b:
+        case "LT" | "LE", [a, b]:
             return _logic(name.replace("L", "G"), [b, a])
-        case "EQ", a, b:
+        case "EQ", [a, b]:
             return _truth(False, a.low > b.high or a.high < b.low)
-        case "NEQ", a, b:
+        case "NEQ", [a, b]:
             return _truth(a.low > b.high or a.high < b.low, False)
-        case "IsInf", a:
+        case "IsInf", [a]:
             return _truth(False, a.is_finite)
-        case "AND" | "Mul", *_:
+        case "AND" | "Mul", _:
             return Range(min(x.low for x in operands), min(x.high for x in operands))
-        case "OR", *_:
+        case "OR", _:
             return Range(max(x.low for x in operands), max(x.high for x in operands))
     return None
 
 
 def _arithmetic(name: str, operands: Sequence[Range]) -> Range:
     """The range of an operation on finite numbers."""
-    match name, *operands:
-        case "Add", *_:
+    match name, operands:
+        case "Add", _:
             return functools.reduce(_sum, operands)
-        case "Sub", a, b:
+        case "Sub", [a, b]:
             return _sum(a, b.negated())
-        case "Neg", a:
+        case "Neg", [a]:
             return a.negated()
-        case "Mul", *_:
+        case "Mul", _:
             return functools.reduce(_product, operands)
-        case "TrueDiv", a, b:
+        case "TrueDiv", [a, b]:
             return _product(a, POSITIVE) if b.low > 0 else ANY
-        case "Reciprocal" | "Sqrt" | "Pow", a, *_:
+        case "Reciprocal" | "Sqrt" | "Pow", [a, *_]:
             return POSITIVE if a.low > 0 else ANY
-        case "Sqr" | "Abs", a:
+        case "Sqr" | "Abs", [a]:
             return POSITIVE if a.low > 0 else Range(0, _HUGE)
         case "Exp" | "Softplus", _:
             return POSITIVE
         case "Sigmoid" | "Softmax", _:
             return Range(_TINY, 1)
-        case "Log", a:
+        case "Log", [a]:
             return FINITE if a.low > 0 else ANY
-        case "Log1p", a:
+        case "Log1p", [a]:
             return FINITE if a.low > -1 else ANY
-        case "Sum" | "Dot" | "Dot22" | "LogSoftmax", *_:
+        case "Sum" | "Dot" | "Dot22" | "LogSoftmax", _:
             return FINITE
     return ANY
 
