@@ -22,6 +22,7 @@ from jaxfit.chains.options import Options
 from jaxfit.chains.starts import read_init, superchains
 from jaxfit.core.model import Model
 from jaxfit.diagnostics import SamplingNote, SamplingWarning, screen
+from jaxfit.diagnostics.tails import refuse_improper
 from jaxfit.kernels.base import DEFAULT_DEPTH, Kernel
 from jaxfit.kernels.names import read_kernel
 from jaxfit.modes.mixture import COMPONENTS
@@ -129,6 +130,8 @@ def _plan(
     kernel = read_kernel(kernel).with_max_depth(options.max_depth)
     stages = read_adaptation(adaptation, post, options.warmup)
     starts = read_init(post, init, options.chains)
+    if post.is_prior and not _is_bundled(post.model):
+        refuse_improper(post.target)
     return Plan.create(post, options, kernel, stages, keys.entropy(seed), starts)
 
 
@@ -188,12 +191,15 @@ def _is_bundled(model: Model) -> bool:
 def _describe(chains: Chains) -> dict[str, Any]:
     """The versions, the settings and what warm-up chose, as values that netCDF can hold."""
     post, tuned_for = chains.posterior, chains.averaging.target_accept
+    fixed = [name for name, shape in post.target.layout if 0 in shape]
     return {
         **VERSIONS,
         **asdict(chains.options),
         **_KERNEL_ATTRS | chains.kernel.describe(),
         **(chains.jumps.describe() if chains.jumps else {}),
         **({"unreached": json.dumps(chains.unreached)} if chains.unreached else {}),
+        **({"fixed": json.dumps(fixed)} if fixed else {}),
+        **({"prior": 1} if post.is_prior else {}),
         "inference_library": "jaxfit",
         "backend": jax.default_backend(),
         "model": post.model.name,
