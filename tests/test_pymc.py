@@ -115,7 +115,7 @@ def test_auto_finds_a_centered_group_and_no_check_is_left(group):
 def test_a_check_that_can_fail_gives_minus_infinity():
     with pm.Model() as model:
         pm.Normal("y", 0, pm.Normal("sigma"), observed=Y)
-        pm.Uniform("z", 0, pm.HalfNormal("top", 1000, initval=900), observed=[500.0])
+        pm.Uniform("z", 0, pm.HalfNormal("top", 1000), observed=[500.0])
     post = centered(model)
 
     def at(sigma, top):
@@ -123,7 +123,18 @@ def test_a_check_that_can_fail_gives_minus_infinity():
 
     assert np.isfinite(at(1.0, 501.0))
     assert at(-1.0, 501.0) == at(1.0, 499.0) == -np.inf
-    assert post.constrain(np.zeros(2))["top"] == 900
+
+
+def test_chains_start_near_the_initial_point_if_the_density_is_zero_elsewhere():
+    with pm.Model() as model:
+        top = pm.Exponential("top", 1 / pm.Data("scale", 1000.0))
+        pm.Uniform("z", 0, top, observed=[500.0])
+        pm.Normal("a", shape=2, initval=[3, 4])
+        pm.Normal("b", shape=2, transform=pm.distributions.transforms.ordered)
+    post = centered(model).with_data(scale=2000.0)
+    start = post.constrain(post.unconstrain(post.example))
+    np.testing.assert_allclose([start["top"], *start["a"]], [2000, 3, 4])
+    assert np.isfinite(post.logdensity(post.unconstrain(post.example)))
 
 
 @pytest.mark.parametrize("name", ["Add", "Sub", "Mul", "TrueDiv", "GT", "LE", "EQ", "NEQ"])

@@ -154,7 +154,7 @@ class Evaluation:
                 return [_shaped(branches.select(self, node.inputs), shape, out)]
             self._ranges[out] = self.range(taken)
             return [_shaped(self[taken], shape, out)]
-        if any(map(_has_infinity, args)):
+        if name_of(node) in {"Add", "Sub", "Mul", "TrueDiv"} and any(map(_has_infinity, args)):
             self._infinite.add(out)
         if name_of(node) == "Softplus" and out not in self._infinite:
             return [self._softplus(*node.inputs)]

@@ -77,6 +77,7 @@ class Graphs:
         self.free = {rv.name: rv for rv in model.free_RVs}
         self.observed = {rv.name: rv for rv in model.observed_RVs}
         self.deterministics = {x.name: x for x in model.deterministics}
+        self.initvals = dict(model.rvs_to_initial_values)
         given = {name: model.rvs_to_values[rv] for name, rv in self.observed.items()}
         self.values = {name: rv.type(name) for name, rv in self.free.items()}
         for name, x in given.items():  # Predictions may have another length.

@@ -19,6 +19,7 @@ from jaxfit.bridges.pymc import special
 # Where PyTensor's JAX form is missing, needs TensorFlow, or has a slow or undefined gradient.
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "BetaInc": special.betainc,
+    "Clip": special.clip,
     "Erfcinv": special.erfcinv,
     "Erfcx": special.erfcx,
     "Ive": special.ive,

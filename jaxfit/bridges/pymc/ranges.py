@@ -102,6 +102,8 @@ def _arithmetic(name: str, operands: Sequence[Range]) -> Range:
             return _product(a, POSITIVE) if b.low > 0 else ANY
         case "Reciprocal" | "Sqrt" | "Pow", [a, *_]:
             return POSITIVE if a.low > 0 else ANY
+        case "Sign", [a]:
+            return Range(np.sign(a.low), np.sign(a.high))
         case "Sqr" | "Abs", [a]:
             return POSITIVE if a.low > 0 else Range(0, _HUGE)
         case "Exp" | "Softplus", _:

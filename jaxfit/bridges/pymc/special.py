@@ -1,10 +1,11 @@
-"""Special functions that PyMC's densities use, and that JAX lacks or cannot differentiate."""
+"""Functions that PyMC's densities use, and that JAX lacks or differentiates poorly."""
 
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy import special
 
@@ -15,8 +16,21 @@ from jaxfit._engine.special import horner
 _ERFCX_TAIL = 9.0
 _ERFCX_SERIES = [(-1) ** k * float(math.prod(range(1, 2 * k, 2))) for k in range(14)]
 
+_ROUNDING = 1e-8  # In a squared distance, of points thousands of length scales from the origin.
+
 _BESSEL_TERMS = 96
 _BESSEL_TERMS_PER_WIDTH = 3
+
+
+def clip(x: Any, low: Any, high: Any) -> Array:
+    """A Gaussian process clips its squared distances at zero, where they are rounding errors.
+
+    XLA may round them differently in each term of a gradient, and the terms then fail to cancel.
+    So a matrix's elements that are all but zero pass no gradient.
+    """
+    if x.ndim == 2 and x.size and not isinstance(low, Array) and np.all(low == 0):
+        x = jnp.where(x < _ROUNDING * jnp.minimum(1, x.max()), jax.lax.stop_gradient(x), x)
+    return jnp.where(x < low, low, jnp.where(x > high, high, x))
 
 
 def erfcx(x: Array) -> Array:

@@ -21,7 +21,7 @@ from jaxfit.bridges.pymc.rewrites import simplified
 from jaxfit.bridges.transforms import Transform
 from jaxfit.bridges.translation import between
 from jaxfit.core.bijectors import Values
-from jaxfit.core.supports import Positive, Real, Support
+from jaxfit.core.supports import Real, Support
 from jaxfit.core.tied import Ordered, Simplex, SumToZero
 
 _BOUNDS = {
@@ -40,12 +40,10 @@ class Domain(NamedTuple):
         kind: "between", "circle", "mapped", or the class of a support with tied elements.
         graphs: The two bounds. Or, if it is mapped: the real coordinates, the value and the
             log-determinant from those, and the real coordinates from the value.
-        start: The model's `initval`, if that is one number.
     """
 
     kind: Any
     graphs: Sequence[Any] = ()
-    start: float | None = None
 
 
 def _kind(transform: Any) -> str:
@@ -79,11 +77,6 @@ def _tied(transform: Any, ndim: int) -> type[Support] | None:
     return None
 
 
-def _start(initval: Any) -> float | None:
-    is_number = isinstance(initval, int | float | np.ndarray | np.generic) and not np.ndim(initval)
-    return float(initval) if is_number else None
-
-
 def domain_of(rv: Any, model: Any, value: Any, on_values: Callable[..., list[Any]]) -> Domain:
     """`value` stands for the variable, and `on_values` puts such inputs in place of its parents."""
     transform, args = _transform_of(rv, model), rv.owner.inputs
@@ -97,7 +90,7 @@ def domain_of(rv: Any, model: Any, value: Any, on_values: Callable[..., list[Any
     if bounds:
         ends = on_values([pt.as_tensor(end) for end in bounds])
         if all(isinstance(x, Constant | SharedVariable) for x in graph_inputs(ends)):
-            return Domain("between", ends, _start(model.rvs_to_initial_values.get(rv)))
+            return Domain("between", ends)
     free = (inverse := transform.forward(value, *args)).type()
     graphs = [transform.backward(free, *args), transform.log_jac_det(free, *args), inverse]
     return Domain("mapped", [free, *simplified(on_values(graphs))])
@@ -135,19 +128,13 @@ def support_of(name: str, domain: Domain, shape: tuple[int, ...], data: Evaluati
     low, high = (np.asarray(data.compute(name, end)) for end in domain.graphs)
     if not np.all(low < high):
         raise ValueError(f"The bounds of {name!r} must have lower < upper, not {low} and {high}.")
-    support = between(low, high, shape)
-    # Chains start around the origin of the real coordinates, where the density may be zero.
-    if domain.start and isinstance(support, Real):
-        return Real(shape, loc=domain.start)
-    if domain.start and domain.start > 0 and isinstance(support, Positive):
-        return Positive(shape, scale=domain.start)
-    return support
+    return between(low, high, shape)
 
 
 def transforms_of(domains: Mapping[str, Domain], params: Any, known: Known) -> dict[str, Transform]:
     """Those of the variables that no support describes."""
     transforms = {}
-    for name, (kind, graphs, _) in domains.items():
+    for name, (kind, graphs) in domains.items():
         if kind == "circle":
             transforms[name] = Transform(params[name].shape, _wrap, _unwrap)
         elif kind == "mapped":

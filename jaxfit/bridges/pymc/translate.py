@@ -16,6 +16,7 @@ from jaxfit.bridges.pymc.impossible import impossible
 from jaxfit.bridges.pymc.labels import labelled
 from jaxfit.bridges.pymc.predict import predict
 from jaxfit.bridges.pymc.ranges import Range
+from jaxfit.bridges.pymc.start import InitialPoint
 from jaxfit.bridges.pymc.supports import Known, support_of, transforms_of
 from jaxfit.bridges.translation import Translation
 from jaxfit.core.bijectors import Values
@@ -81,4 +82,5 @@ def translate(graphs: Graphs, given: Inputs) -> Translation:
         predict=functools.partial(predict, graphs, given) if observed else None,
         dims=dims,
         coords=coords,
+        example=InitialPoint(graphs, given, supports),
     )
