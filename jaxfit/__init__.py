@@ -18,6 +18,7 @@ from jaxfit.auto.build import Auto
 from jaxfit.auto.layer import Layer
 from jaxfit.bridges.logdensity import from_logdensity
 from jaxfit.bridges.numpyro import from_numpyro
+from jaxfit.bridges.pymc import from_pymc
 from jaxfit.catalogue import catalog, load
 from jaxfit.checks import check
 from jaxfit.core.bijectors import Angle, Bijector, Compose, NonCentered
@@ -61,6 +62,7 @@ __all__ = [
     "extend",
     "from_logdensity",
     "from_numpyro",
+    "from_pymc",
     "kernels",
     "load",
     "models",
