@@ -1,0 +1,1 @@
+"""Latent Gaussian models, each written centered and non-centered."""
