@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr
 
-from jaxfit._engine.jaxpr import bind, bodies, call_with, equations, interpret
+from jaxfit._engine.jaxpr import bind
+from jaxfit._engine.substitution import Substitution
 from jaxfit._engine.xla import OLD_JAX
 
 FACTORISATIONS = {
@@ -34,31 +34,14 @@ def _batch(eqn: Any) -> tuple[tuple[int, ...], int] | None:
     return (tuple(batch), max(1, _SMALL_BATCH // work)) if count * work > _SMALL_BATCH else None
 
 
-def _is_affected(program: Any) -> bool:
-    return any(map(_batch, equations(program)))
+def _split(eqn: Any, args: list[Any]) -> list[Any]:
+    shape, most = _batch(eqn) or ((), 1)
+    rows = [x.reshape(-1, *x.shape[len(shape) :]) for x in args]
+    out = jax.lax.map(lambda row: bind(eqn, row), rows, batch_size=most)
+    return [x.reshape(*shape, *x.shape[1:]) for x in out]
 
 
-def _rewrite(param: Any) -> Any:
-    """An equation's parameter, with the batches split in any jaxprs that it holds."""
-    if isinstance(param, tuple):
-        return getattr(param, "_make", type(param))(map(_rewrite, param))
-    if not (isinstance(param, ClosedJaxpr) and _is_affected(param)):
-        return param
-    return jax.make_jaxpr(lambda *args: interpret(param, args, _rule, _never))(*param.in_avals)
-
-
-def _rule(eqn: Any, args: list[Any]) -> list[Any]:
-    if found := _batch(eqn):
-        shape, most = found
-        rows = [x.reshape(-1, *x.shape[len(shape) :]) for x in args]
-        out = jax.lax.map(lambda row: bind(eqn, row), rows, batch_size=most)
-        return [x.reshape(*shape, *x.shape[1:]) for x in out]
-    inner = {key: _rewrite(value) for key, value in eqn.params.items() if bodies(value)}
-    return bind(eqn.replace(params=eqn.params | inner), args)
-
-
-def _never(eqn: Any) -> bool:
-    return False
+_SPLIT = Substitution(_batch, _split)
 
 
 def _is_at_risk() -> bool:
@@ -66,9 +49,9 @@ def _is_at_risk() -> bool:
 
 
 def may_deadlock(program: Any) -> bool:
-    return _is_at_risk() and _is_affected(program)
+    return _is_at_risk() and _SPLIT.affects(program)
 
 
 def in_small_batches(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, with a loop over small batches in place of each large one."""
-    return (lambda *args: call_with(_rule, fn, args, _never)) if _is_at_risk() else fn
+    return (lambda *args: _SPLIT(fn, *args)) if _is_at_risk() else fn
