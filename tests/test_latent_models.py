@@ -5,7 +5,9 @@ import pytest
 import jaxfit
 from benchmarks.latent.models import CASES
 from benchmarks.latent.ways import correlation_root, lkj
+from benchmarks.whitening import BY_HAND
 from jaxfit.densities import lkj_cholesky
+from tests.helpers import load
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.optional])
@@ -24,3 +26,10 @@ def test_the_prior_on_partial_correlations_is_lkj():
 
     gaps = [gap(x) for x in np.random.default_rng(0).uniform(-1, 1, (5, 6))]
     assert np.ptp(gaps) < 1e-10
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_the_coordinates_of_the_long_runs_are_exact_and_made_the_references(name):
+    post = load(name, BY_HAND[name])
+    assert jaxfit.check(post, points=2)
+    assert all("by hand" in each.method for each in jaxfit.reference(post).values())

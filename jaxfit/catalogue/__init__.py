@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxfit._engine import inputs
-from jaxfit.catalogue import hierarchies, latent, lines, shapes, volatility
+from jaxfit.catalogue import gaussian, hierarchies, latent, lines, shapes, volatility
 from jaxfit.posterior import Parametrization, Posterior
 
 
@@ -21,6 +21,7 @@ class Entry(NamedTuple):
 
 
 _LINE_FORMS = "angle", "slope", "auto"
+_DEPENDENT_FORMS = "centered", "noncentered", "auto"
 
 ENTRIES = {
     entry.build.__name__: entry
@@ -37,7 +38,10 @@ ENTRIES = {
         Entry(latent.crossed_poisson),
         Entry(latent.horseshoe),
         Entry(latent.item_response),
-        Entry(volatility.stochastic_volatility, ("centered", "noncentered", "auto")),
+        Entry(gaussian.varying_slopes, _DEPENDENT_FORMS),
+        Entry(gaussian.random_walk, _DEPENDENT_FORMS),
+        Entry(gaussian.gaussian_process, _DEPENDENT_FORMS),
+        Entry(volatility.stochastic_volatility, _DEPENDENT_FORMS),
         Entry(shapes.funnel),
         Entry(shapes.banana),
     ]
