@@ -13,10 +13,10 @@ from jaxfit._engine.config import float_limits
 from jaxfit.auto.groups import Field, Group, Reading
 from jaxfit.auto.layer import Evidence, Layer, Learned, gather
 from jaxfit.auto.likelihood import Likelihood, Observations
-from jaxfit.auto.matrices import Band, Blocks, Factors, Matrix, solve
+from jaxfit.auto.matrices import SMALL, Band, Blocks, Factors, Matrix, solve
 from jaxfit.core.bijectors import Bijector, Values
 
-_DRAWS_PER_ELEMENT = 3  # Of a block that the likelihood couples.
+_STEP = 0.01  # Of a finite difference, in standard deviations.
 _NEGLIGIBLE = 1000  # In rounding errors: a variance of an effect, against the largest.
 
 
@@ -59,10 +59,6 @@ class Conditional(Layer):
     noise: tuple[str, ...]
     likelihood: Likelihood
     pull: float = 1.0
-
-    @property
-    def draws_needed(self) -> int:
-        return _DRAWS_PER_ELEMENT * self.field.layout.length * self.field.coupled
 
     def centered(self) -> Self:
         """The form that samples the effects themselves."""
@@ -155,12 +151,27 @@ class Conditional(Layer):
         )
         return Statistics(seen, lever, precision.diagonal / (prior.diagonal + precision.diagonal))
 
-    def fit(self, evidence: Evidence) -> Self:
+    def _observations(self, evidence: Evidence) -> Observations:
         seen, lever, _ = evidence.statistics
-        gradient = seen.gradient + lever @ self.field.layout.arrange(evidence.gradients)
-        return replace(
-            self, likelihood=self.likelihood.fitted(seen._replace(gradient=gradient)), pull=1.0
-        )
+        excess = lever @ self.field.layout.arrange(evidence.gradients)
+        return seen._replace(gradient=seen.gradient + excess)
+
+    def _differences(self, evidence: Evidence) -> Observations:
+        """From a few draws to their neighbours along each element."""
+        count = 1 + self.field.size
+        seen = self._observations(evidence.near(_STEP * np.eye(count)[:, 1:] * evidence.draws.std(0)))
+
+        def change(x: np.ndarray) -> np.ndarray:
+            return x - np.repeat(x[::count], count, 0)
+
+        return seen._replace(effects=change(seen.effects), gradient=change(seen.gradient))
+
+    def fit(self, evidence: Evidence) -> Self:
+        """Draws cannot show all of a large block's curvature, so differences do."""
+        large = self.field.coupled and self.field.layout.length > SMALL
+        differences = self._differences(evidence) if large else None
+        likelihood = self.likelihood.fitted(self._observations(evidence), differences)
+        return replace(self, likelihood=likelihood, pull=1.0)
 
     def alternatives(self) -> dict[str, Self]:
         return {"centered": self.centered(), "groups alone": self}

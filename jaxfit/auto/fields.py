@@ -9,15 +9,14 @@ from jax import Array
 
 from jaxfit._engine.xla import QUICK_COMPILE
 from jaxfit.auto.groups import Field, Group
-from jaxfit.auto.layout import Layout, fits
+from jaxfit.auto.layout import MOST_DENSE, Layout, fits
 from jaxfit.auto.matrices import SMALL
 from jaxfit.auto.probes import Site, random_values
 from jaxfit.auto.search import parents_first
 from jaxfit.auto.spectral import has_few_terms
 from jaxfit.core.target import Target
 
-_MOST_COUPLED = 200  # Elements whose likelihood gets a full matrix. Its fit needs more draws.
-_MOST_FACTORED = 48  # The same, if only for that a matrix must be factored for each gradient.
+_MOST_FACTORED = 48  # Elements, if it is only for their likelihood that a matrix is factored.
 _NEIGHBOURS = 5  # Are tried at the start and in the middle.
 _COLLINEAR = 0.2  # They are if their correlation matrix has an eigenvalue below this.
 _NEGLIGIBLE = 1e-9  # The data's share of an element's precision.
@@ -70,7 +69,7 @@ def _alone(target: Target, group: Group) -> Field:
         for rows in Layout(), Layout.blocks(last), Layout.blocks(first, size // first):
             if rows.length <= SMALL and fits(rows, response, size):
                 return Field((group,), rows, coupled=rows.length > 1)
-    if group.mixed and 1 < size <= _MOST_COUPLED:
+    if group.mixed and 1 < size <= MOST_DENSE:
         dense = Field((group,), Layout.blocks(size), coupled=True)
         affordable = (
             size <= _MOST_FACTORED or layout == dense.layout or has_few_terms(group, target.data)

@@ -37,6 +37,10 @@ class Evidence(Protocol):
     def draws(self) -> np.ndarray:
         """More draws of the layer's outputs, as (draw, element). They cost no gradients."""
 
+    def near(self, steps: np.ndarray) -> "Evidence":
+        """The same for other points: a few draws, each with every row of `steps` in turn added
+        to the layer's outputs."""
+
 
 class Layer(Bijector):
     """A bijector on some unconstrained parameters, which warm-up fits to draws and gradients.
@@ -48,11 +52,6 @@ class Layer(Bijector):
     @abc.abstractmethod
     def moved(self) -> tuple[str, ...]:
         """The parameters that it changes."""
-
-    @property
-    def draws_needed(self) -> int:
-        """How many draws' gradients `fit` should get, if the usual hundred or so are too few."""
-        return 0
 
     @abc.abstractmethod
     def fit(self, evidence: Evidence) -> Self:

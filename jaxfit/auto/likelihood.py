@@ -1,5 +1,6 @@
 """Fits a Gaussian approximation of a field's likelihood to its gradients, by least squares."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,11 +9,11 @@ from jaxfit.auto.groups import Field
 from jaxfit.auto.layer import projector
 
 _DRAWS_PER_PREDICTOR = 3  # Fewer cannot tell the predictors apart, which are then left out.
-_DRAWS_PER_ELEMENT = 1.5  # Of a block. With fewer, only the diagonal is fitted.
 _GAIN_STEPS, _GAIN_RIDGE, _MOST_GAIN_STEP = 12, 1e-2, 2  # Of the fit of the gain.
 _GAIN_TOLERANCE = 0.05  # That fit ends when no draw's gain changes by more than this share.
 _WIDE_GAIN, _MOST_SATURATION = 0.5, 0.9  # Saturation shows only if the log gain varies this much.
 _RIDGE = 1e-10  # On the couplings within a block, for standardised effects.
+_LEAST_UNIT = 1e-4  # They are in no smaller units than this share of the largest in their block.
 
 
 class Gain(NamedTuple):
@@ -105,69 +106,74 @@ class Likelihood(NamedTuple):
             gain=Gain.flat(self.gain.origin),
         )
 
-    def fitted(self, seen: Observations) -> Self:
-        gain = Gain.flat(seen.noise.mean(0))
-        factor = gain.at(seen.noise)
-        terms, fitted = _regress(seen, factor, self.is_full)
+    def fitted(self, seen: Observations, differences: Observations | None = None) -> Self:
+        """Lambda comes from `differences` between pairs of near points, if there are any."""
+
+        def regress(gain: Gain) -> tuple[Self, np.ndarray]:
+            factor = gain.at(seen.noise)
+            explain, scores = _explainer(seen.predictors, factor), _scores(seen, gain)
+            if differences is None:
+                a, g = (explain(y)[2] * np.sqrt(factor)[:, None, None] for y in (seen.effects, scores))
+            else:
+                a, g = differences.effects, _scores(differences, gain)
+            precision = _blocks(a, g) if self.is_full else _diagonal(a, g)
+            pull = (precision.transpose(2, 0, 1) @ seen.effects.T).T if self.is_full else precision * seen.effects
+            information, coupling, residual = explain(scores + pull)
+            fitted = seen.gradient - factor[:, None, None] * residual
+            return type(self)(precision, information, coupling, gain), fitted
+
+        best, fitted = regress(Gain.flat(seen.noise.mean(0)))
         for _ in range(_GAIN_STEPS if seen.noise.size else 0):
             scaled = ((x * seen.spread).reshape(len(x), -1) for x in (fitted, seen.gradient))
-            gain = gain.improved(seen.noise, *scaled)
-            before, factor = factor, gain.at(seen.noise)
-            terms, fitted = _regress(seen, factor, self.is_full)
-            if np.allclose(factor, before, rtol=_GAIN_TOLERANCE, atol=0):
+            before = best.gain.at(seen.noise)
+            best, fitted = regress(best.gain.improved(seen.noise, *scaled))
+            if np.allclose(best.gain.at(seen.noise), before, rtol=_GAIN_TOLERANCE, atol=0):
                 break
-        return self._replace(**terms, gain=gain)
+        return best
 
 
-def _symmetric(a: np.ndarray, g: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    """The positive semidefinite blocks that best give g = -Lambda a, from the best diagonal.
-
-    The symmetric solution has G Lambda + Lambda G = M + M', with G = a a' and M = -g a'.
-    """
-    unit = np.sqrt(np.sum(a**2, 0))
-    unit = np.where(unit > 0, unit, 1.0)
-    a, rest = ((x * u).transpose(2, 1, 0) for x, u in ((a, 1 / unit), (-g - diagonal * a, unit)))
-    variances, axes = np.linalg.eigh(a @ a.mT)
-    moments = axes.mT @ (rest @ a.mT) @ axes
-    change = (moments + moments.mT) / (variances[:, None] + variances[..., None] + _RIDGE)
-    start = np.eye(len(unit)) * (diagonal * unit**2).T[:, None]
-    values, axes = np.linalg.eigh(start + axes @ change @ axes.mT)
-    blocks = (axes * values.clip(0)[:, None]) @ axes.mT
-    return blocks.transpose(1, 2, 0) / unit / unit[:, None]
+def _scores(seen: Observations, gain: Gain) -> np.ndarray:
+    return seen.gradient / gain.at(seen.noise)[:, None, None]
 
 
-def _regress(seen: Observations, gain: np.ndarray, full: bool) -> tuple[dict[str, Any], np.ndarray]:
-    """The terms of `gradient = gain * (b - Lambda a)`, and the values that they give it.
-
-    A draw's weight is its gain. What the shared predictors explain is removed first, which leaves
-    each element or block a small regression on itself.
-    """
-    weight, root, count = gain / gain.sum(), np.sqrt(gain)[:, None], seen.predictors.shape[1]
-    centre = weight @ seen.predictors
-    shared = (seen.predictors - centre) * (len(gain) > _DRAWS_PER_PREDICTOR * count)
+def _explainer(predictors: np.ndarray, gain: np.ndarray) -> Callable[[np.ndarray], Any]:
+    """Gives the intercepts, slopes and residuals of a regression. A draw's weight is its gain."""
+    weight, root = gain / gain.sum(), np.sqrt(gain)[:, None]
+    centre = weight @ predictors
+    shared = (predictors - centre) * (len(gain) > _DRAWS_PER_PREDICTOR * len(centre))
     project = projector(root * shared) * root.T
 
     def explain(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         mean = np.tensordot(weight, y, 1)
         slopes = np.tensordot(project, y - mean, 1)
-        return mean, slopes, y - mean - np.tensordot(shared, slopes, 1)
+        residual = y - mean - np.tensordot(shared, slopes, 1)
+        return mean - np.tensordot(centre, slopes, 1), slopes, residual
 
-    effects, gain = seen.effects, gain[:, None, None]
-    score = seen.gradient / gain
-    a, g = (explain(y)[2] * root[..., None] for y in (effects, score))
+    return explain
+
+
+def _diagonal(a: np.ndarray, g: np.ndarray) -> np.ndarray:
+    """The precisions, none negative, that best give g = -lambda a."""
     squares = np.einsum("nij,nij->ij", a, a)
-    precision = (-np.einsum("nij,nij->ij", a, g) / (squares + (squares == 0))).clip(0)
-    if (
-        full
-        and len(a) > _DRAWS_PER_ELEMENT * len(precision) + count
-        and np.isfinite(precision).all()
-    ):
-        precision = _symmetric(a, g, precision)
-        pull = (precision.transpose(2, 0, 1) @ effects.T).T
-    else:
-        pull = precision * effects
-        precision = np.eye(len(precision))[..., None] * precision if full else precision
-    information, coupling, residual = explain(score + pull)
-    information = information - np.tensordot(centre, coupling, 1)
-    terms = {"precision": precision, "coupling": coupling, "information": information}
-    return terms, seen.gradient - gain * residual
+    return (-np.einsum("nij,nij->ij", a, g) / (squares + (squares == 0))).clip(0)
+
+
+def _blocks(a: np.ndarray, g: np.ndarray) -> np.ndarray:
+    """The positive semidefinite blocks that best give g = -Lambda a, from the best diagonal.
+
+    The symmetric solution has G Lambda + Lambda G = M + M', with G = a a' and M = -g a'.
+    """
+    diagonal, unit = _diagonal(a, g), np.sqrt(np.sum(a**2, 0))
+    unit = np.maximum(unit, _LEAST_UNIT * unit.max(0)) + (unit.max(0) == 0)
+    a, rest = ((x * u).transpose(2, 1, 0) for x, u in ((a, 1 / unit), (-g - diagonal * a, unit)))
+    variances, axes = np.linalg.eigh(a @ a.mT)
+    moments = axes.mT @ (rest @ a.mT) @ axes
+    change = (moments + moments.mT) / (variances[:, None] + variances[..., None] + _RIDGE)
+    blocks = np.eye(len(unit)) * (diagonal * unit**2).T[:, None] + axes @ change @ axes.mT
+
+    # Each element then counts by its own curvature, so that none is swamped by the rounding of others.
+    size = np.sqrt(np.abs(np.diagonal(blocks, 0, 1, 2)))
+    size = np.where(size > 0, size, 1.0)
+    values, axes = np.linalg.eigh(blocks / size[:, None] / size[..., None])
+    roots = axes * np.sqrt(values.clip(0))[:, None] * (size / unit.T)[..., None]
+    return (roots @ roots.mT).transpose(1, 2, 0)

@@ -192,19 +192,15 @@ class Spectral(Conditional):
         lever = Band({0: 1 / (s * jnp.sqrt(variance)[:, None])})
         return Statistics(seen, lever, jnp.minimum(own, 1)), q, s
 
-    def fit(self, evidence: Evidence) -> Self:
-        (seen, lever, _), q, s = evidence.statistics
+    def _observations(self, evidence: Evidence) -> Observations:
+        (seen, lever, _), *_ = evidence.statistics
         excess = (lever @ evidence.gradients[..., None])[..., 0] @ self.basis.transfer.T
-        likelihood = self.likelihood.fitted(
-            seen._replace(gradient=seen.gradient + excess[..., None])
-        )
-        weights = np.column_stack([q, s**2 * likelihood.gain.at(seen.noise)])
-        try:
-            return replace(
-                self, likelihood=likelihood, basis=_basis(self.terms, likelihood, weights)
-            )
-        except np.linalg.LinAlgError:
-            return self
+        return seen._replace(gradient=seen.gradient + excess[..., None])
+
+    def fit(self, evidence: Evidence) -> Self:
+        fitted, ((seen, *_), q, s) = super().fit(evidence), evidence.statistics
+        weights = np.column_stack([q, s**2 * fitted.likelihood.gain.at(seen.noise)])
+        return replace(fitted, basis=_basis(self.terms, fitted.likelihood, weights))
 
     def alternatives(self) -> dict[str, Self]:
         return {"centered": self, "groups alone": self}

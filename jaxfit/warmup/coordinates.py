@@ -21,6 +21,8 @@ from jaxfit.core.bijectors import Compose
 from jaxfit.core.target import Target
 from jaxfit.posterior import Posterior
 
+_NEIGHBOURHOODS = 4  # The chains whose last draws `Evidence.near` starts from.
+
 
 def layers_of(target: Target) -> list[Any]:
     """Those on the sampler's side. One that was given as a fixed bijector comes later."""
@@ -104,7 +106,7 @@ class Sample:
         for i, layer in reversed(list(enumerate(layers))):
             try:
                 fitted = layer.fit(_Evidence(self, layers.copy(), i))
-            except _NotFinite:
+            except (_NotFinite, np.linalg.LinAlgError):
                 break
             if fitted is layer:
                 continue
@@ -167,6 +169,12 @@ class _Evidence:
     @property
     def draws(self) -> np.ndarray:
         return self._columns(self.sample.many)
+
+    def near(self, steps: np.ndarray) -> "_Evidence":
+        target, moved = self.sample.chains.target, self.layers[self.index].moved
+        points = np.repeat(self.sample.few[:_NEIGHBOURHOODS, -1:], len(steps), 1)
+        points[..., np.r_[*(target.slices[name] for name in moved)]] += steps
+        return replace(self, sample=replace(self.sample, few=points, views={}))
 
 
 def alternatives(fitted: list[Layer], initial: list[Layer]) -> list[list[Layer]]:

@@ -177,7 +177,6 @@ class FitGeometry(Stage):
             draws = subsample(draws, total)
             best = _judge(View(chains.target, [], draws, *chains.evaluate(draws)), chains.metric)
             return chains.replace(metric=best.metric), best.misfit
-        total = max(total, *(layer.draws_needed for layer in coordinates.layers_of(chains.target)))
         draws = subsample(draws, total * self.more_draws if settled else total)
         many = maps.forward(chains.target, draws)
         return self._fit_layers(Sample(chains, maps, subsample(many, total), many, settled), final)
