@@ -1,4 +1,5 @@
 import functools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -57,13 +58,6 @@ def test_a_prior_written_by_hand_is_read_exactly():
     values = {"mu": jnp.array(2.0), "precision": jnp.log(4.0)}
     np.testing.assert_allclose(group.loc(values, data), [2, 4, 6])
     np.testing.assert_allclose(group.scale(values, data), 0.5)
-
-
-def test_a_random_walk_is_not_a_group():
-    def log_prior(p, data):
-        return half_normal(p["s"]) + norm.logpdf(jnp.diff(p["x"], prepend=0.0), 0, p["s"]).sum()
-
-    assert structure(Model({"s": Positive(), "x": Real(5)}, log_prior), None) == {}
 
 
 def test_a_prior_without_second_derivatives_has_no_groups():
@@ -134,7 +128,7 @@ def test_a_log_normal_group_is_moved_on_the_log_scale(form):
 
 def test_groups_can_be_named_or_described():
     only = Posterior(*problem("crossed"), Auto("b")).bijector.parts
-    assert [part.group.name for part in only if isinstance(part, Conditional)] == ["b"]
+    assert [part.moved for part in only if isinstance(part, Conditional)] == [("b",)]
 
     def log_prior(p, data):
         return half_normal(p["s"]) + laplace.logpdf(p["x"], 0, p["s"]).sum()
@@ -148,7 +142,7 @@ def test_groups_can_be_named_or_described():
 
 def test_a_fit_that_does_worse_gives_way_to_a_fixed_form(monkeypatch):
     def sabotage(self, evidence):
-        return Conditional(**vars(self) | {"precision": self.precision * 0 + 1e4, "pull": 1.0})
+        return replace(self, likelihood=self.likelihood.standard(1e4), pull=1.0)
 
     monkeypatch.setattr(Conditional, "fit", sabotage)
     fit = quietly(load("eight_schools"))

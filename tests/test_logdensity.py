@@ -99,7 +99,7 @@ def test_a_group_is_found_among_the_slices_of_a_vector(density, group, loc, scal
     np.testing.assert_allclose(post.constrain(post.unconstrain({"x": x}))["x"], x)
 
 
-def test_nested_groups_are_found_and_a_non_centered_one_is_left():
+def test_nested_groups_are_found_and_so_is_a_non_centered_one():
     def density(x):
         log_tau, upper, lower, z = x[0], x[1:3], x[3:11], x[11:]
         tau = jnp.exp(log_tau)
@@ -111,6 +111,7 @@ def test_nested_groups_are_found_and_a_non_centered_one_is_left():
     assert groups_of(jaxfit.from_logdensity(density, np.zeros(19))) == {
         "x[1:3]": ({"x[0]"}, {"x[0]"}),
         "x[3:11]": ({"x[0]", "x[1:3]"}, {"x[0]"}),
+        "x[11:19]": ({"x[0]", "x[3:11]"}, {"x[0]"}),
     }
 
 
@@ -140,7 +141,7 @@ def test_the_terms_that_are_kept_are_the_prior():
     found = structure(density, p)
     kept = jax.grad(lambda p: keep_terms(density, p, found.prior))(p)
     np.testing.assert_allclose(ravel_pytree(kept)[0], ravel_pytree(jax.grad(prior)(p))[0])
-    assert (found.children, found.felt, found.logarithms) == (("theta",), {"theta"}, {"log_tau"})
+    assert (found.felt, found.logarithms) == ({"theta"}, {"log_tau"})
 
 
 def test_a_flat_vector_is_sampled_as_well_as_a_model():

@@ -59,7 +59,7 @@ def test_what_subgroups_tell_their_group_levels_off_as_their_spread_shrinks():
     parts = jaxfit.adapt(jaxfit.Posterior(model, data)).bijector.parts
     layer = next(x for x in parts if isinstance(x, Conditional) and x.moved == ("region",))
     within = np.array([[0.001], [0.1], [0.3]])
-    found = layer.gain.at(np.log(within))[:, None] * layer.precision
+    found = layer.likelihood.gain.at(np.log(within))[:, None] * layer.likelihood.precision
     np.testing.assert_allclose(found * (within**2 + error**2) / 2, 1, rtol=0.25)
 
 

@@ -153,10 +153,18 @@ def _replacement(eqn: Any) -> Callable[..., Array] | None:
     return special.betaln if same else None
 
 
+def _is_whole(exponent: Any) -> bool:
+    """A power of `2.0` is slower than one of `2`, and at zero its third derivative is NaN."""
+    constant = not isinstance(exponent, jax.core.Tracer) and not np.ndim(exponent)
+    return constant and float(exponent).is_integer()
+
+
 def with_replacements(fn: Callable[..., Any], *args: Any) -> Any:
     """`fn(*args)`, with the functions of `special` in place of JAX's."""
 
     def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+        if eqn.primitive.name == "pow" and _is_whole(args[1]):
+            return [jax.lax.integer_pow(args[0], int(args[1])).astype(eqn.outvars[0].aval.dtype)]
         return [own(*map(jnp.asarray, args))] if (own := _replacement(eqn)) else bind(eqn, args)
 
     return call_with(rule, fn, args, lambda eqn: _is_jit(eqn) and not _replacement(eqn))

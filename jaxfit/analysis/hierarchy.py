@@ -39,7 +39,8 @@ def _sentence(group: GroupRecord) -> str:
     size = " x ".join(f"{n:,}" for n in group.shape or [1])
     parents = {"location": group.locations, "scale": group.scales}
     follows = [f"whose {part} follows {_listed(names)}" for part, names in parents.items() if names]
-    clauses = f"{size} element{'s' * (size != '1')}", " and ".join(follows)
+    elements = f"{size} element{'s' * (size != '1')} {group.coupling}".strip()
+    clauses = elements, "non-centered as written" * group.standard, " and ".join(follows)
     return f"Found the group {group.name}: {', '.join(filter(None, clauses))}."
 
 
@@ -47,7 +48,7 @@ def in_words(post: Posterior) -> list[str]:
     """A sentence for each group, and one for the parameters that are left as written."""
     groups = {group.name: GroupRecord.of(group) for group in groups_of(post)}
     sentences = [*map(_sentence, groups.values())] or [
-        "No group was found: no parameter has a prior whose location or scale follows another."
+        "No group was found: no parameter has a location or a scale that follows another."
     ]
     rest = [n for n in post.with_parametrization("centered").target.slices if n not in groups]
     return [*sentences, f"Left as written: {_listed(rest)}."]

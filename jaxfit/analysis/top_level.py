@@ -89,7 +89,7 @@ def _groups(centered: Target) -> tuple[Group, ...]:
     values = centered.split(jnp.linspace(-1, 1, centered.dim))
     before = centered.bijector.parts[0].forward(values, centered.data)[0]
     after = centered.model.base.forward(before, centered.data)[0]
-    groups = (group for group in find_groups(centered) if group.parents)
+    groups = (group for group in find_groups(centered) if group.parents and group.independent)
     return tuple(group for group in groups if after.get(group.name) is before[group.name])
 
 

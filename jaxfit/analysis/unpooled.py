@@ -13,7 +13,7 @@ from jax import Array
 from jaxfit.analysis.hierarchy import groups_of
 from jaxfit.analysis.origin import natural
 from jaxfit.auto.groups import Group
-from jaxfit.core.bijectors import Values
+from jaxfit.core.bijectors import NonCentered, Values
 from jaxfit.core.target import Target
 from jaxfit.posterior import Posterior
 from jaxfit.results.read import pick
@@ -36,19 +36,22 @@ class Unpooled(NamedTuple):
 
     Attributes:
         estimate: NaN if the data do not determine it, and infinite if they only bound it.
-        centre: The location of its prior, towards which it is pooled.
+        centre: The location of its prior, towards which it is pooled. NaN if it follows others.
+        effects: Where the data see a group through its effects, the rest is of those, and these
+            are their draws.
     """
 
     estimate: np.ndarray
     centre: np.ndarray
+    effects: np.ndarray | None
 
 
 def _log_likelihood(target: Target, group: Group, values: Values) -> Array:
     """All but the group's own prior. Of a group that a user described, the observations alone."""
-    x, log_prior = target.join(values), getattr(group, "log_prior", None)
-    if log_prior is None:
+    x = target.join(values)
+    if isinstance(group.terms, NonCentered):
         return jnp.sum(target.log_likelihood(x))
-    return target.logdensity(x) - log_prior(values, target.data)
+    return target.logdensity(x) - group.log_prior(values, target.data)
 
 
 def _curvature(fn: ValueAndGradient, x: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -96,15 +99,18 @@ def unpooled(fit: "DataTree", post: Posterior, name: str) -> Unpooled:
 
     @jax.jit
     def on_natural_scale(elements: Array) -> Array:
+        if group.effect:
+            return group.effects(at(elements), target.data)
         return pick(target.bijector.forward(at(elements), target.data)[0], name).ravel()
 
     fn = jax.jit(jax.value_and_grad(lambda x: _log_likelihood(target, group, at(x))))
     mean = means[name].ravel()
     best, unique, unbounded = _maximum(fn, mean, np.where(sd > 0, sd, 1.0))
-    estimate, pooled, centre = (
-        np.array(on_natural_scale(x)) for x in (best, mean, group.loc(means, target.data).ravel())
-    )
+    loc = group.loc(means, target.data).ravel() if group.independent else np.nan * mean
+    estimate, pooled, centre = (np.array(on_natural_scale(x)) for x in (best, mean, loc))
     if len(estimate) != len(best):  # Each element then follows all of the free coordinates.
         unique, unbounded = np.array(unique.all()), np.array(False)
     beyond = np.copysign(np.inf, estimate - pooled)
-    return Unpooled(np.where(unbounded, beyond, np.where(unique, estimate, np.nan)), centre)
+    estimate = np.where(unbounded, beyond, np.where(unique, estimate, np.nan))
+    effects = jax.jit(jax.vmap(lambda x: group.effects(target.split(x), target.data)))
+    return Unpooled(estimate, centre, np.asarray(effects(x)) if group.effect else None)

@@ -159,7 +159,9 @@ class Conditional(Layer):
     def _differences(self, evidence: Evidence) -> Observations:
         """From a few draws to their neighbours along each element."""
         count = 1 + self.field.size
-        seen = self._observations(evidence.near(_STEP * np.eye(count)[:, 1:] * evidence.draws.std(0)))
+        seen = self._observations(
+            evidence.near(_STEP * np.eye(count)[:, 1:] * evidence.draws.std(0))
+        )
 
         def change(x: np.ndarray) -> np.ndarray:
             return x - np.repeat(x[::count], count, 0)

@@ -207,7 +207,9 @@ def find_effects(fn: Density, values: Values, name: str) -> Effects:
             observed = kept and any(arg.observed for arg in args)
             repeated = kind == "broadcast_in_dim" and args[0].uniform
             sizes = (getattr(var.aval, "size", 0) for var in eqn.outvars)
-            return [_Value(names, loose, uniform=repeated or n == 1, observed=observed) for n in sizes]
+            return [
+                _Value(names, loose, uniform=repeated or n == 1, observed=observed) for n in sizes
+            ]
         merged = _Value(
             names,
             loose,
@@ -221,7 +223,10 @@ def find_effects(fn: Density, values: Values, name: str) -> Effects:
         step = _Step(name, size, number, eqn, args)
         return [step.result(index, merged) for index in range(len(eqn.outvars))]
 
-    inputs = {n: _Value(frozenset([n]), frozenset([n]), uniform=x.size == 1) for n, x in sorted(values.items())}
+    inputs = {
+        n: _Value(frozenset([n]), frozenset([n]), uniform=x.size == 1)
+        for n, x in sorted(values.items())
+    }
     inputs[name] = replace(inputs[name], cuts=(Cut(None, values[name].shape, size),))
     (result,) = interpret(jax.make_jaxpr(without_rejoining(fn))(values), inputs.values(), rule)
     if not isinstance(result, _Value):

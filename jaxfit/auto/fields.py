@@ -55,7 +55,9 @@ def _is_collinear(target: Target, group: Group) -> bool:
         felt = np.diag(data) > _NEGLIGIBLE * np.diag(whole)
         data = data[felt][:, felt]
         correlation = data / np.sqrt(np.outer(np.diag(data), np.diag(data)))
-    return bool(np.isfinite(correlation).all() and np.any(np.linalg.eigvalsh(correlation) < _COLLINEAR))
+    return bool(
+        np.isfinite(correlation).all() and np.any(np.linalg.eigvalsh(correlation) < _COLLINEAR)
+    )
 
 
 def _alone(target: Target, group: Group) -> Field:

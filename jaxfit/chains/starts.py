@@ -109,9 +109,10 @@ def start(chains: Chains, init: Init = None) -> Chains:
             f"The log-density is finite, but its gradient in {names} is not finite {where}. "
             f"{MASKED_NAN}"
         )
+    rows = impossible_rows(post.target, position[waiting[0]])
     raise ValueError(
-        f"The log-density is not finite {where}. {impossible_rows(post.target, position[waiting[0]])}"
-        f"Look at the terms in {names}, and at the declared supports."
+        f"The log-density is not finite {where}. {rows}Look at the terms in {names}, and at the "
+        "declared supports."
     )
 
 

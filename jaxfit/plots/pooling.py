@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _MOST_LABELS = 40
+_LEVELS = 0.05, 0.5, 0.95
 _INK = 200  # The intervals' widths add up to no more points than this, so they hide nothing.
 _MOST_NUMBERS = 2**24  # Of the draws, for their quantiles.
 _FAR = 6  # An estimate this many interquartile ranges out is drawn at the edge.
@@ -49,7 +50,7 @@ class _Pooling(NamedTuple):
 
 def _quantiles(parameter: Parameter) -> np.ndarray:
     draws = parameter.draws[:, :: parameter.draws.size // _MOST_NUMBERS + 1]
-    return np.quantile(draws, [0.05, 0.5, 0.95], axis=(0, 1))
+    return np.quantile(draws, _LEVELS, axis=(0, 1))
 
 
 def _bundled(fit: "DataTree") -> _Pooling:
@@ -85,7 +86,10 @@ def _general(fit: "DataTree", name: str | None, post: Posterior | None) -> _Pool
     pooling = _Pooling(parameter, quantiles, unknown, unknown, group.name, ylabel, log=log)
     if (post := find_posterior(fit, post)) is None:
         return pooling._replace(note="pass the Posterior to see the own estimates")
-    own, centre = unpooled(fit, post, group.name)
+    own, centre, effects = unpooled(fit, post, group.name)
+    if effects is not None:
+        quantiles = np.nanquantile(effects, _LEVELS, 0)
+        pooling = pooling._replace(quantiles=quantiles, xlabel=f"effect of {group.name}")
     if (missing := np.isnan(own)).all():
         raise NothingToShow(f"The data alone determine no element of {group.name}.")
     note = f"{missing.sum():,} of {len(own):,} have no estimate of their own" * bool(missing.any())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from jaxfit.auto.groups import Group
+from jaxfit.auto.layout import Layout
 from jaxfit.core.bijectors import Constrain
 from jaxfit.core.target import Target
 
@@ -20,6 +21,8 @@ class GroupRecord(NamedTuple):
         scales: The parameters that its prior's scale follows.
         locations: Its other parents, which only the location follows.
         positive: Those of itself and its parents whose supports hold no negative number.
+        coupling: How its elements are tied to each other, in words. It is empty if they are not.
+        standard: Whether it is non-centered as it is written.
     """
 
     name: str
@@ -27,6 +30,8 @@ class GroupRecord(NamedTuple):
     locations: list[str]
     scales: list[str]
     positive: list[str]
+    coupling: str
+    standard: bool
 
     @classmethod
     def of(cls, group: Group) -> Self:
@@ -36,7 +41,14 @@ class GroupRecord(NamedTuple):
         locations = [name for name in group.parents if name not in group.scales]
         positive = [name for name, low in lows.items() if np.all(np.asarray(low) >= 0)]
         shape = list(constrain.supports[group.name].shape)
-        return cls(group.name, shape, locations, list(group.scales), positive)
+        ties = _coupling(group.layout), group.is_standard
+        return cls(group.name, shape, locations, list(group.scales), positive, *ties)
+
+
+def _coupling(layout: Layout) -> str:
+    if layout.is_banded:
+        return "in a series"
+    return f"correlated in blocks of {layout.length}" if layout.bands else ""
 
 
 def groups_held(target: Target) -> list[Group]:
