@@ -9,7 +9,7 @@ from jax.scipy.stats import multivariate_normal
 from jaxfit._engine import arithmetic
 from jaxfit._engine.arithmetic import in_plain_arithmetic
 from jaxfit._engine.jaxpr import equations
-from tests.helpers import RESEED
+from tests.helpers import RESEED, load
 
 LAPACK = {"cholesky", "triangular_solve"}
 SOLVE_OPTIONS = "left_side", "lower", "transpose_a", "unit_diagonal"
@@ -131,3 +131,10 @@ def test_loops_and_branches_are_rewritten_inside_and_32_bits_stay(rng):
 @pytest.mark.parametrize("matrix", [np.eye(30), np.eye(2, dtype=complex), np.eye(0)], ids=len)
 def test_large_complex_and_empty_matrices_are_left_to_jax(matrix):
     assert "cholesky" in primitives(plain(jnp.linalg.cholesky), matrix)
+
+
+def test_the_sampler_takes_no_library_call_for_a_small_matrix(rng):
+    post = load("varying_slopes", "centered")
+    x = rng.normal(size=post.dim)
+    assert not LAPACK & primitives(post.target.value_and_grad, x)
+    np.testing.assert_allclose(post.target.value_and_grad(x)[1], jax.grad(post.logdensity)(x))

@@ -33,10 +33,13 @@ def accuracy(found: list[Parameter], reference: Mapping[str, Marginal]) -> dict[
     result: dict[str, Any] = {"mean_error": np.nan, "z": -1.0}
     for parameter in found:
         exact = reference[parameter.name]
-        errors = np.abs(parameter.draws.mean((0, 1)) - np.ravel(exact.mean)) / np.ravel(exact.sd)
+        sd = np.ravel(exact.sd)
+        fixed = sd == 0  # As the corner of a Cholesky factor is.
+        errors = np.abs(parameter.draws.mean((0, 1)) - np.ravel(exact.mean)) / (sd + fixed)
         result["mean_error"] = float(np.fmax.reduce(errors, initial=result["mean_error"]))
         for p in _PROBABILITIES:
             share, z = _probability_errors(parameter, exact, p)
+            z[fixed] = 0
             if z[i := z.argmax()] > result["z"]:
                 event = f"P({parameter.element(i)} < {np.ravel(exact.quantile(p))[i]:.3g})"
                 result |= {"z": float(z[i]), "event": event, "found": float(share[i]), "exact": p}

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxfit._engine.arithmetic import in_plain_arithmetic
 from jaxfit._engine.jaxpr import with_replacements
 from jaxfit._engine.pytree import Box, Pytree
 from jaxfit.core.bijectors import Bijector, Compose, Constrain, Values
@@ -106,7 +107,8 @@ class Target(Pytree):
     @jax.jit
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
         """For loops that hoist whatever does not depend on `x`."""
-        return jax.value_and_grad(self.logdensity)(x, in_a_loop=True)
+        gradient = jax.value_and_grad(lambda x: self.logdensity(x, in_a_loop=True))
+        return in_plain_arithmetic(gradient, x)
 
     def terms(self, params: Values) -> Values:
         """The pointwise log likelihood of each observed variable, in the order of their names."""
