@@ -26,6 +26,7 @@ bench: $(VENV)/.runtime
 	$(BIN)/python -m benchmarks.bridges
 	$(BIN)/python -m benchmarks.auto
 	$(BIN)/python -m benchmarks.coordinates
+	$(BIN)/python -m benchmarks.latent
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.command_line
 	$(BIN)/python -m benchmarks.calibration

@@ -162,7 +162,7 @@ def _is_whole(exponent: Any) -> bool:
 def with_replacements(fn: Callable[..., Any], *args: Any) -> Any:
     """`fn(*args)`, with the functions of `special` in place of JAX's."""
 
-    def rule(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+    def rule(eqn: Any, args: list[Any]) -> list[Any]:
         if eqn.primitive.name == "pow" and _is_whole(args[1]):
             return [jax.lax.integer_pow(args[0], int(args[1])).astype(eqn.outvars[0].aval.dtype)]
         return [own(*map(jnp.asarray, args))] if (own := _replacement(eqn)) else bind(eqn, args)

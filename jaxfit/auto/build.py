@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from jax.tree_util import Partial
@@ -10,7 +11,7 @@ from jax.tree_util import Partial
 from jaxfit._engine import inputs
 from jaxfit.auto.conditional import Conditional, Whiten
 from jaxfit.auto.fields import find_fields
-from jaxfit.auto.groups import Group
+from jaxfit.auto.groups import Field, Group
 from jaxfit.auto.layer import Layer
 from jaxfit.auto.likelihood import Likelihood
 from jaxfit.auto.matrices import SMALL
@@ -18,7 +19,7 @@ from jaxfit.auto.rescale import Rescale
 from jaxfit.auto.search import find_groups, structure_of
 from jaxfit.auto.spectral import Spectral
 from jaxfit.auto.warp import Warp
-from jaxfit.core.bijectors import Bijector, Compose, Constrain, NonCentered
+from jaxfit.core.bijectors import Bijector, Compose, Constrain, NonCentered, Supports
 from jaxfit.core.supports import Real, Support
 from jaxfit.core.target import Target
 
@@ -106,34 +107,79 @@ def _taken(layers: Iterable[Layer], sizes: dict[str, int]) -> list[str]:
     return taken
 
 
-def automatic(target: Target, auto: Auto) -> Target:
-    """`target` behind unfitted layers, which make it non-centered and change nothing else."""
-    groups, structure = find_groups(target, auto.groups), structure_of(target)
+class _Roles(NamedTuple):
+    """What the parameters that are no group are taken for.
+
+    Attributes:
+        skewed: Scales and whatever else is constrained.
+        noise, scales: The few of them that other layers may follow, and the scales among those.
+    """
+
+    locations: list[str]
+    skewed: tuple[str, ...]
+    noise: tuple[str, ...]
+    scales: tuple[str, ...]
+
+
+def _roles(target: Target, groups: list[Group], sizes: dict[str, int], taken: list[str]) -> _Roles:
+    supports = _supports(target)
+    top = [name for name in sizes if all(name != group.name for group in groups)]
+    spreads = {name for group in groups for name in group.scales} | structure_of(target).logarithms
+    spreads |= {name for name in top if not _is_location(supports[name])}
+    # A bounded location may also be the log of a scale. With no other scale, it is taken for one.
+    constrained = {name for name in top if not isinstance(supports[name], Real)}
+    spreads = spreads if spreads.intersection(top) else spreads | constrained
+    skewed = tuple(name for name in top if name in spreads | constrained and name not in taken)
+    shared = {name for group in groups for name in group.scales if sizes[name] < group.size}
+    ranked = sorted(skewed, key=lambda name: name not in spreads)
+    few = _within_budget((n for n in ranked if sizes[n] == 1 or n in shared), sizes, _MAX_SCALES)
+    locations = [name for name in top if name not in spreads]
+    return _Roles(locations, skewed, few, tuple(name for name in few if name in spreads))
+
+
+def _supports(target: Target) -> Supports:
     constrain = target.bijector.parts[0]
     assert isinstance(constrain, Constrain)
+    return constrain.supports
+
+
+def _conditional(
+    target: Target, fields: list[Field], index: int, roles: _Roles, sizes: dict[str, int]
+) -> Conditional:
+    """The layer of one field. Its Gaussian approximation covers the data and the fields below."""
+    field, upper = fields[index], {g.name: g for each in fields[:index] for g in each.groups}
+    effects = filter(None, (group.effect for group in (*upper.values(), *field.groups)))
+    felt = structure_of(target).felt.difference(*(effect.hidden for effect in effects))
+    felt = felt.union(*(lower.parents for lower in fields[index + 1 :]))
+    above = [name for name in [*roles.locations, *upper] if name in felt]
+    small = _within_budget(above, sizes, _MAX_ELEMENTS)
+    whole = tuple(upper.get(name, name) for name in small)
+    averaged = tuple(upper.get(name, name) for name in above if name not in small)
+    noise = tuple(name for name in roles.noise if name in felt)
+
+    predictors = sum(sizes[name] for name in small) + len(averaged)
+    likelihood = Likelihood.flat(field, predictors, sum(sizes[name] for name in noise))
+    if field.layout.length > SMALL or any(group.intrinsic for group in field.groups):
+        likelihood = likelihood.standard()  # Its prior alone may be improper, or reach very far.
+    layer = Conditional(field, whole, averaged, noise, likelihood)
+    # A support that says where each element lies implies data that pin each one down.
+    located = any(np.size(getattr(_supports(target)[n], "loc", 0)) > 1 for n in field.names)
+    return Spectral.of(layer, target.data) or (layer.centered() if located else layer)
+
+
+def automatic(target: Target, auto: Auto) -> Target:
+    """`target` behind unfitted layers."""
+    groups = find_groups(target, auto.groups)
     sizes = {name: math.prod(shape) for name, shape in target.layout}
-    top = [name for name in sizes if all(name != group.name for group in groups)]
-    spreads = {name for group in groups for name in group.scales} | structure.logarithms
-    spreads |= {name for name in top if not _is_location(constrain.supports[name])}
-    # A bounded location may also be the log of a scale. With no other scale, it is taken for one.
-    constrained = {name for name in top if not isinstance(constrain.supports[name], Real)}
-    spreads = spreads if spreads.intersection(top) else spreads | constrained
     taken = _taken(auto.layers, sizes)
-    skewed = tuple(name for name in top if name in spreads | constrained and name not in taken)
-    shared = {name for g in groups for name in g.scales if sizes[name] < g.size}
-    ranked = sorted(skewed, key=lambda name: name not in spreads)
-    scalars = _within_budget(
-        (n for n in ranked if sizes[n] == 1 or n in shared), sizes, _MAX_SCALES
-    )
-    scales = tuple(name for name in scalars if name in spreads)
-    locations = [name for name in top if name not in spreads]
-    free = [name for name in locations if name not in taken]
+    roles = _roles(target, groups, sizes, taken)
 
     layers: list[Layer] = []
-    if scales and (names := _within_budget(free, sizes, _MAX_ELEMENTS)):
-        layers.append(Rescale.initial(names, scales, sizes))
-    if skewed:
-        layers.append(Warp.initial(skewed, sizes))
+    free = (name for name in roles.locations if name not in taken)
+    if roles.scales and (names := _within_budget(free, sizes, _MAX_ELEMENTS)):
+        layers.append(Rescale.initial(names, roles.scales, sizes))
+    if roles.skewed:
+        layers.append(Warp.initial(roles.skewed, sizes))
 
     # A user's layer takes the place of the last field that it moves, or goes before all fields.
     fields = find_fields(target, groups, taken)
@@ -143,23 +189,6 @@ def automatic(target: Target, auto: Auto) -> Target:
     for i, field in enumerate(fields):
         if field.names[0] in taken:
             layers += [own for place, own in placed if place == i]
-            continue
-        # A field's Gaussian approximation covers the likelihood and the fields below it.
-        upper = {group.name: group for each in fields[:i] for group in each.groups}
-        effects = filter(None, (group.effect for group in (*upper.values(), *field.groups)))
-        felt = structure.felt.difference(*(effect.hidden for effect in effects))
-        felt = felt.union(*(lower.parents for lower in fields[i + 1 :]))
-        above = [name for name in [*locations, *upper] if name in felt]
-        whole = _within_budget(above, sizes, _MAX_ELEMENTS)
-        averaged = [name for name in above if name not in whole]
-        noise = tuple(name for name in scalars if name in felt)
-        count = sum(sizes[name] for name in whole) + len(averaged)
-        sources = (tuple(upper.get(name, name) for name in names) for names in (whole, averaged))
-        likelihood = Likelihood.flat(field, count, sum(sizes[name] for name in noise))
-        layer = Conditional(field, *sources, noise, likelihood)
-        if field.layout.length > SMALL:  # Its prior alone may be improper, or reach very far.
-            layer = replace(layer, likelihood=likelihood.standard())
-        # A support that says where each element lies implies data that pin each one down.
-        located = any(np.size(getattr(constrain.supports[n], "loc", 0)) > 1 for n in field.names)
-        layers.append(Spectral.of(layer, target.data) or (layer.centered() if located else layer))
+        else:
+            layers.append(_conditional(target, fields, i, roles, sizes))
     return prepend(target, *layers)

@@ -73,21 +73,19 @@ class Conditional(Layer):
 
     def _predictors(self, values: Values, data: Any) -> Array:
         def read(source: str | Group) -> Array:
-            return (
-                values[source].ravel() if isinstance(source, str) else source.effects(values, data)
-            )
+            if isinstance(source, Group):
+                return source.effects(values, data)
+            return values[source].ravel()
 
         means = (read(source).mean(keepdims=True) for source in self.averaged)
         return jnp.concatenate([jnp.zeros(0), *map(read, self.whole), *means])
 
     def _data(self, values: Values, data: Any) -> tuple[Matrix, Array]:
         """Lambda and b."""
-        precision, information, coupling, gain = self.likelihood
+        _, information, coupling, gain = self.likelihood
         factor = gain.at(gather(values, self.noise), jnp)
         b = information + jnp.tensordot(self._predictors(values, data), coupling, 1)
-        return factor * (
-            Blocks(precision) if self.likelihood.is_full else Band({0: precision})
-        ), factor * b
+        return factor * self.likelihood.matrix, factor * b
 
     def _terms(self, reading: Reading, values: Values, data: Any) -> tuple[Matrix, Matrix, Array]:
         """The prior's precision, the data's, and the information of both."""
@@ -159,9 +157,8 @@ class Conditional(Layer):
     def _differences(self, evidence: Evidence) -> Observations:
         """From a few draws to their neighbours along each element."""
         count = 1 + self.field.size
-        seen = self._observations(
-            evidence.near(_STEP * np.eye(count)[:, 1:] * evidence.draws.std(0))
-        )
+        steps = _STEP * np.eye(count)[:, 1:] * evidence.draws.std(0)
+        seen = self._observations(evidence.near(steps))
 
         def change(x: np.ndarray) -> np.ndarray:
             return x - np.repeat(x[::count], count, 0)
@@ -180,17 +177,16 @@ class Conditional(Layer):
 
     def learned(self, statistics: Statistics) -> dict[str, Learned]:
         """Centering is the data's typical share of an element's precision."""
-        precision = self.likelihood.precision
-        diagonal = Blocks(precision).diagonal if self.likelihood.is_full else precision
-        found = self.field.layout.flatten(np.stack([np.median(statistics.share, 0), diagonal]))
-        return {
-            group.name: Learned(
-                share.reshape(group.shape), own.reshape(group.shape) / group.unit**2
-            )
-            for group, (share, own) in zip(
-                self.field.groups, np.split(found, len(self.moved), 1), strict=True
-            )
-        }
+        both = np.stack(
+            [np.median(statistics.share, 0).clip(0, 1), self.likelihood.matrix.diagonal]
+        )
+        learned, groups = {}, self.field.groups
+        for group, part in zip(
+            groups, np.hsplit(self.field.layout.flatten(both), len(groups)), strict=True
+        ):
+            share, precision = part.reshape(2, *group.shape)
+            learned[group.name] = Learned(np.asarray(share), np.asarray(precision / group.unit**2))
+        return learned
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -44,7 +44,7 @@ class Cut(NamedTuple):
 
     Attributes:
         place: The equation and which of its results. None is the parameter itself.
-        factors: For each, an equation and which of its operands, with 1 to multiply or -1 to divide.
+        factors: For each, an equation, which of its operands, and a power of 1 or -1.
         parents: The other parameters that it is computed from.
         scaled, recurrent: Whether a product, or a running sum or a loop, lies on the way to it.
         earlier: What it is computed from, to fall back on.
@@ -119,11 +119,16 @@ class _Step:
         same = merged.reach == _Reach.SAME and {*sizes} == {aval.size}
         passed = replace(merged, reach=_Reach.NARROW if narrow else _Reach.WIDE)
 
-        def cut(**flags: bool) -> _Value:
-            found = {f: any(getattr(c, f) for c in merged.cuts) for f in ("scaled", "recurrent")}
-            parents = tuple(sorted(merged.names - {self.name}))
-            new = Cut((self.number, index), aval.shape, aval.size, (), parents, earlier=merged.cuts)
-            new = new._replace(**found | flags)
+        def cut(*, scaled: bool = False, recurrent: bool = False) -> _Value:
+            new = Cut(
+                (self.number, index),
+                aval.shape,
+                aval.size,
+                parents=tuple(sorted(merged.names - {self.name})),
+                scaled=scaled or any(cut.scaled for cut in merged.cuts),
+                recurrent=recurrent or any(cut.recurrent for cut in merged.cuts),
+                earlier=merged.cuts,
+            )
             return replace(merged, loose=frozenset(), cuts=(new,), reach=_Reach.SAME)
 
         if kind in {"mul", "div"} and follows and not merged.observed:

@@ -91,7 +91,7 @@ def _in_order(sets: list[tuple[Group, ...]]) -> list[tuple[Group, ...]] | None:
 
 def find_fields(target: Target, groups: list[Group], apart: list[str]) -> list[Field]:
     """Parents first. The groups that are named in `apart` stay alone."""
-    sets = [(group,) for group in groups]
+    sets: list[tuple[Group, ...]] = [(group,) for group in groups]
     for a, b in itertools.combinations((g for g in groups if g.name not in apart), 2):
         first, second = (next(own for own in sets if group in own) for group in (a, b))
         if first != second and len(first + second) <= SMALL and _are_counterparts(target, a, b):

@@ -201,7 +201,7 @@ class Field(Pytree):
     def read(self, values: Values, data: Any) -> Reading:
         return _read(self, {name: values[name] for name in self.parents}, Box(data))
 
-    def _products(self, linear: Callable[[Array], Array], count: int | None) -> Array:
+    def _products(self, linear: Callable[[Any], Array], count: int | None) -> Array:
         probes = self.layout.probes(self.size, count) if self.probe is None else self.probe[None]
         return linear(probes[0])[None] if len(probes) == 1 else jax.vmap(linear)(probes)
 

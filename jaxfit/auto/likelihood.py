@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxfit.auto.groups import Field
 from jaxfit.auto.layer import projector
+from jaxfit.auto.matrices import Band, Blocks, Matrix
 
 _DRAWS_PER_PREDICTOR = 3  # Fewer cannot tell the predictors apart, which are then left out.
 _GAIN_STEPS, _GAIN_RIDGE, _MOST_GAIN_STEP = 12, 1e-2, 2  # Of the fit of the gain.
@@ -96,6 +97,10 @@ class Likelihood(NamedTuple):
     def is_full(self) -> bool:
         return self.precision.ndim == 3
 
+    @property
+    def matrix(self) -> Matrix:
+        return Blocks(self.precision) if self.is_full else Band({0: self.precision})
+
     def standard(self, precision: float = 1.0) -> Self:
         """Independent normals around zero."""
         ones = np.eye(len(self.precision))[..., None] if self.is_full else 1.0
@@ -109,7 +114,7 @@ class Likelihood(NamedTuple):
     def fitted(self, seen: Observations, differences: Observations | None = None) -> Self:
         """Lambda comes from `differences` between pairs of near points, if there are any."""
 
-        def regress(gain: Gain) -> tuple[Self, np.ndarray]:
+        def regress(gain: Gain) -> tuple[Any, np.ndarray]:
             factor = gain.at(seen.noise)
             explain, scores = _explainer(seen.predictors, factor), _scores(seen, gain)
             if differences is None:
@@ -177,7 +182,7 @@ def _blocks(a: np.ndarray, g: np.ndarray) -> np.ndarray:
     change = (moments + moments.mT) / (variances[:, None] + variances[..., None] + _RIDGE)
     blocks = np.eye(len(unit)) * (diagonal * unit**2).T[:, None] + axes @ change @ axes.mT
 
-    # Each element then counts by its own curvature, so that none is swamped by the rounding of others.
+    # Each element is scaled by its own curvature, so that the others' rounding does not swamp it.
     size = np.sqrt(np.abs(np.diagonal(blocks, 0, 1, 2)))
     size = np.where(size > 0, size, 1.0)
     values, axes = np.linalg.eigh(blocks / size[:, None] / size[..., None])

@@ -5,7 +5,7 @@ where only the numbers q and s follow its parents. One basis V makes two such ma
 once, and a third nearly so. The map is then elementwise between two fixed matrices.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -52,10 +52,12 @@ class Terms(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """Attributes:
-    vectors, inverse: V, whose determinant is 1, and its inverse.
-    prior, data: The diagonals of V'R V and of V'A0' Lambda A0 V.
-    transfer: The inverse of (A0 V)', which takes a gradient to the effects.
+    """The fitted matrices.
+
+    Attributes:
+        vectors, inverse: V, whose determinant is 1 or -1, and its inverse.
+        prior, data: The diagonals of V'R V and of V'A0' Lambda A0 V.
+        transfer: The inverse of (A0 V)', which takes a gradient to the effects.
     """
 
     vectors: Any
@@ -149,8 +151,9 @@ class Spectral(Conditional):
             a[0] / (a[0] @ a[0]),
         )
         basis = _basis(terms, layer.likelihood, np.r_[1, np.zeros(count - 1), 1][None])
-        own = {each.name: getattr(layer, each.name) for each in fields(layer)}
-        return cls(**own | {"field": replace(field, probe=probe)}, terms=terms, basis=basis)
+        return cls(
+            **vars(replace(layer, field=replace(field, probe=probe))), terms=terms, basis=basis
+        )
 
     def _gaussian(self, values: Values, data: Any) -> tuple[Array, Array, Array, Array, Any]:
         """The mean and the variances in the basis, and then q, s and the reading."""

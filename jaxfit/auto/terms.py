@@ -90,7 +90,7 @@ def _own_prior(name: str, sizes: dict[str, int], terms: dict[Key, Origin]) -> li
     ranks = {
         key: (term.reads_data, len(term.names) == 1)
         for key, term in terms.items()
-        if name in term.squared - term.spread and sizes[name] == max(map(sizes.get, term.names))
+        if name in term.squared - term.spread and sizes[name] == max(sizes[n] for n in term.names)
     }
     return [key for key, rank in ranks.items() if rank == min(ranks.values())]
 

@@ -71,7 +71,7 @@ def _missed_group(fit: "DataTree", found: list[Parameter], lp: np.ndarray) -> st
         if np.median(_correlations(scale, np.log(np.abs(gaps) + np.finfo(float).tiny))) > _FUNNEL:
             return (
                 f'The spread of {parameter.name} follows {name}, but "auto" found no group there. '
-                "Make the group a parameter of its own with a centered normal prior, or name it: "
+                "Make the group a parameter of its own with a normal prior, or name it: "
                 "Auto(NonCentered(name, loc=..., scale=...))."
             )
     return None

@@ -1,5 +1,6 @@
 """Writes a fit: the draws, the data and what warm-up learned, as an ArviZ DataTree."""
 
+import itertools
 import json
 import uuid
 import weakref
@@ -57,13 +58,17 @@ def _observed(post: Posterior, data: dict[str, np.ndarray]) -> list[str]:
 def axes_of(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     """The name and the labels of each axis of a parameter, a derived value or a data array."""
     dims = post.model.dims.get(name, ())
-    if (observed := _shape_in_data(post, name)) != shape and name in (post.model.observed or ()):
-        # The log likelihood of vectors lacks their axis. That of one vector has an axis of its own.
-        rows = observed[: len(shape)] == shape
-        dims = dims[: len(shape)] if rows else () if shape == (1,) else dims
     if len(dims) != len(shape):
         dims = [f"{name}_dim_{i}" for i in range(len(shape))]
     return {dim: post.coords.get(dim, np.arange(n)) for dim, n in zip(dims, shape, strict=True)}
+
+
+def _term_axes(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Those of a log likelihood. That of vectors, such as rows of counts, lacks their own axis."""
+    observed = _shape_in_data(post, name)
+    if observed[: len(shape)] == shape:
+        return dict(itertools.islice(axes_of(post, name, observed).items(), len(shape)))
+    return {f"{name}_terms": np.arange(1)} if shape == (1,) else axes_of(post, name, shape)
 
 
 def group_axes(post: Posterior, name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -118,7 +123,11 @@ def to_datatree(post: Posterior, draws: Draws, attrs: dict[str, Any]) -> "DataTr
         sampled.setdefault(group, {})[name] = values
     sampled["sample_stats"] = {n: v for n, v in draws.stats.items() if _reported(n, v[:, :length])}
     groups = {
-        group: dataset({name: x[:, :length] for name, x in arrays.items()}, **lead)
+        group: dataset(
+            {name: x[:, :length] for name, x in arrays.items()},
+            _term_axes if group == "log_likelihood" else axes_of,
+            **lead,
+        )
         for group, arrays in sampled.items()
     }
     data, priors = split_data(post.target.data)
