@@ -9,7 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxfit._engine import inputs
-from jaxfit.auto.conditional import Conditional, Whiten
+from jaxfit.auto.conditional import Conditional, Factored, Whiten
 from jaxfit.auto.fields import find_fields
 from jaxfit.auto.groups import Field, Group
 from jaxfit.auto.layer import Layer
@@ -162,9 +162,11 @@ def _conditional(
     if field.layout.length > SMALL or any(group.intrinsic for group in field.groups):
         likelihood = likelihood.standard()  # Its prior alone may be improper, or reach very far.
     layer = Conditional(field, whole, averaged, noise, likelihood)
+    if field.layout.length > SMALL and not field.layout.is_banded:
+        return Spectral.of(layer, target.data) or Factored(**vars(layer))
     # A support that says where each element lies implies data that pin each one down.
     located = any(np.size(getattr(_supports(target)[n], "loc", 0)) > 1 for n in field.names)
-    return Spectral.of(layer, target.data) or (layer.centered() if located else layer)
+    return layer.centered() if located else layer
 
 
 def automatic(target: Target, auto: Auto) -> Target:

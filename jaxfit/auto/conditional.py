@@ -190,6 +190,27 @@ class Conditional(Layer):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Factored(Conditional):
+    """The map of a large block, whose factors cost several gradients. It can be switched off."""
+
+    active: float = 1.0
+
+    def cheaper(self) -> Self:
+        return replace(self, active=0.0) if self.active else self
+
+    def forward(self, values: Values, data: Any) -> tuple[Values, ArrayLike]:
+        forward = super().forward
+        return jax.lax.cond(self.active > 0, lambda: forward(values, data), lambda: (values, 0.0))
+
+    def inverse(self, values: Values, data: Any) -> Values:
+        inverse = super().inverse
+        return jax.lax.cond(self.active > 0, lambda: inverse(values, data), lambda: values)
+
+    def fit(self, evidence: Evidence) -> Self:
+        return super().fit(evidence) if self.active else self
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Whiten(Bijector):
     """The non-centered form of a group whose elements are coupled. Warm-up does not fit it."""
 

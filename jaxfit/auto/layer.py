@@ -68,6 +68,10 @@ class Layer(Bijector):
         """
         return {}
 
+    def cheaper(self) -> Self:
+        """A form that costs far less for each gradient, to be kept if it does nearly as well."""
+        return self
+
     def learned(self, statistics: Any) -> dict[str, Learned]:
         """What `centering` reports of a fitted layer, given the statistics of the form in use."""
         return {}

@@ -18,9 +18,9 @@ from jaxfit._engine.linalg import power
 from jaxfit.auto.conditional import Conditional, Statistics
 from jaxfit.auto.groups import Group
 from jaxfit.auto.layer import Evidence, gather
-from jaxfit.auto.layout import Layout, Product
+from jaxfit.auto.layout import Product
 from jaxfit.auto.likelihood import Likelihood, Observations
-from jaxfit.auto.matrices import SMALL, Band
+from jaxfit.auto.matrices import Band
 from jaxfit.auto.probes import Site, random_values
 from jaxfit.core.bijectors import Values
 
@@ -137,7 +137,7 @@ class Spectral(Conditional):
         """The cheaper form of a layer, if it has one."""
         field, (group, *_) = layer.field, layer.field.groups
         size = field.size
-        if field.layout != Layout.blocks(size) or size <= SMALL:
+        if field.layout.length < size:
             return None
         if not has_few_terms(group, data):
             return None

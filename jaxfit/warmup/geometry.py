@@ -184,7 +184,8 @@ class FitGeometry(Stage):
     def _fit_layers(self, sample: Sample, final: bool) -> tuple[Chains, Misfit]:
         """A poor fit is weighed against the layers before it, and if final against simpler forms.
 
-        Each layer was fitted in a view of those before it, so these rivals cost no gradients.
+        Each layer was fitted in a view of those before it, so these rivals cost no gradients. A
+        costly layer is dropped if the posterior is nearly normal without it.
         """
         chains, fitted = sample.chains, sample.fit()
         best = _judge(sample.view(fitted), chains.metric)
@@ -199,6 +200,10 @@ class FitGeometry(Stage):
         if forms:
             rivals = [_judge(x, chains.metric) for x in sample.views.values() if x is not best.view]
             best = min([best, *rivals], key=lambda candidate: candidate.misfit.divergence)
+        layers = coordinates.layers_of(best.view.target)
+        if sample.settled and (cheaper := [layer.cheaper() for layer in layers]) != layers:
+            rival = _judge(sample.view(cheaper), chains.metric)
+            best = rival if self._is_nearly_normal(chains, rival.misfit) else best
         misfit, view, metric = best
         if misfit.divergence < np.inf:
             state = chains.state.at(view.draws[:, -1], view.logdensity[:, -1], view.scores[:, -1])
