@@ -219,6 +219,28 @@ def test_what_is_no_group_gets_no_map(effects):
     assert "Conditional" not in repr(observed_at_zero(N, standard, effects).bijector)
 
 
+def test_a_group_that_sums_to_zero_is_independent_at_any_size():
+    params = {"s": Positive(), "x": jaxfit.SumToZero(500)}
+    post = Posterior(Model(params, lambda p, _: norm.logpdf(p["x"], 0, p["s"]).sum() - p["s"]))
+    assert layer_of(post).field.layout == Layout()
+
+
+@pytest.mark.parametrize(("noise", "kept"), [(1e-3, False), (0.5, True)])
+def test_a_factored_map_is_kept_only_if_it_is_needed(noise, kept):
+    x = np.linspace(0, 2.2, 14) ** 2
+
+    def log_prior(p, data):
+        covariance = p["s"] ** 2 * jnp.exp(-np.abs(x[:, None] - x) / p["t"])
+        top = norm.logpdf(jnp.log(p["t"]), 2, 0.5) - jnp.log(p["t"]) - p["s"]
+        return top + multivariate_normal.logpdf(p["f"], 0 * x, covariance)
+
+    params = {"s": Positive(), "t": Positive(), "f": Real(14)}
+    model = Model(params, log_prior, lambda p, d: norm.logpdf(np.sin(x) / 3, p["f"], d["noise"]))
+    post = jaxfit.adapt(Posterior(model, {"noise": noise}))
+    assert layer_of(post).active == kept
+    assert jaxfit.check(post, points=2)
+
+
 def test_groups_are_joined_only_if_each_pair_shares_its_data():
     def fields(second):
         def log_prior(p, data):
@@ -263,7 +285,7 @@ NORMAL = {
     "walk": (np.eye(50), np.tri(50), 50),
     "spline": (BASIS, np.eye(12), 12),
 }
-COLOUR = {"pairs": lambda z: z[:, :1] * PAIR[:, 0] + z[:, 1:] * PAIR[:, 1], "walk": jnp.cumsum}
+COLOUR = {"pairs": lambda z: z @ PAIR.T, "walk": jnp.cumsum}
 WHITEN = {
     "pairs": lambda a: jax.scipy.linalg.solve_triangular(PAIR, a.T, lower=True),
     "walk": lambda a: jnp.diff(a, prepend=0.0),

@@ -106,7 +106,8 @@ def _cofactors(matrix: list[list[Any]]) -> list[Any]:
 
 
 def agree(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(np.abs(a - b).max() <= _AGREEMENT * np.abs(b).max())
+    with np.errstate(invalid="ignore"):
+        return bool(np.abs(a - b).max() <= _AGREEMENT * np.abs(b).max())
 
 
 def reach(product: Product, size: int) -> np.ndarray:

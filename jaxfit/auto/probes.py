@@ -12,12 +12,13 @@ from jax import Array
 from jaxfit._engine.pytree import Box
 from jaxfit._engine.xla import QUICK_COMPILE
 from jaxfit.auto.groups import Group
-from jaxfit.auto.layout import Layout, agree, find_layout, reach
+from jaxfit.auto.layout import Layout, agree, find_layout, fits, reach
 from jaxfit.auto.matrices import SMALL
 from jaxfit.core.bijectors import Values
 from jaxfit.core.target import Target
 
 _MOST_LAGS = 2  # Of a recurrence. Higher orders are dense.
+_FAR = 20.0  # An unconstrained value at which a kernel of any range couples its points.
 _FLAT = 1e-4  # In log-density.
 
 
@@ -131,14 +132,22 @@ def _order(site: Site, layout: Layout) -> np.ndarray | None:
     return np.argsort(found, kind="stable")[np.argsort(np.argsort(blocks, kind="stable"))]
 
 
+def _is_independent(site: Site) -> bool:
+    """Whether the prior's couplings cancel, as those of a sum to zero do, whatever the parents."""
+    far = ({n: np.full_like(x, end) for n, x in site.values.items()} for end in (-_FAR, _FAR))
+    sites = site, *(replace(site, values=values) for values in far)
+    return all(fits(Layout(), each.precision, site.group.size) for each in sites)
+
+
 def _arranged(site: Site) -> Group | None:
     """The group with the layout of its prior and of its effects, if they have one."""
     group, size = site.group, site.group.size
-    layout = find_layout([site.precision], size)
+    priors = [] if _is_independent(site) else [site.precision]
+    layout = find_layout(priors, size)
     group = replace(group, independent=layout == Layout())
     if layout is None or (effect := group.effect) is None:
         return layout and replace(group, layout=layout)
-    layout = find_layout([site.precision, site.gram], size)
+    layout = find_layout([*priors, site.gram], size)
     diagonal = find_layout([site.gram], size) == Layout()
     small = diagonal or (layout and layout.length <= SMALL)
     recurrent = any(cut.recurrent for cut in effect.cuts) and group.independent and not small
