@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,7 +152,7 @@ def fits(layout: Layout, product: Product, size: int) -> bool:
     return agree(product(weights * v), weights * product(v))
 
 
-def find_layout(products: list[Product], size: int) -> Layout | None:
+def find_layout(products: Sequence[Product], size: int) -> Layout | None:
     """The cheapest that holds all these symmetric matrices, if any does."""
     distances = np.unique([*itertools.chain(*(reach(product, size) for product in products))])
     candidates = _candidates(distances.astype(int), size)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxfit._engine.jaxpr import drop_terms
 from jaxfit._engine.pytree import Box
 from jaxfit._engine.xla import QUICK_COMPILE
 from jaxfit.auto.groups import Group
@@ -50,6 +51,8 @@ def _probe(group: Group, box: Box, point: Array, v: Array) -> _Probe:
         values[group.name].ravel(),
     )
     (height, score), (_, curvature) = jax.jvp(prior, (x,), (v,))
+    prior_terms = functools.partial(group.log_prior, data=data)
+    height -= drop_terms(prior_terms, values, [group.name])
     _, loading = jax.linearize(functools.partial(at, group.effects), x)
     return _Probe(
         height, score, -curvature, loading(v), *jax.linear_transpose(loading, x)(loading(v))
@@ -62,7 +65,7 @@ class Site:
 
     group: Group
     data: Any
-    values: Values
+    values: dict[str, Any]
 
     def probe(self, v: np.ndarray, at: Any = None) -> _Probe:
         """By default at the group's pivot."""
@@ -100,9 +103,8 @@ class Site:
         """The height of independent elements' prior at its peak, and its normalisation."""
         found, pivot = self.probe(np.ones(self.group.size)), self.group.pivot
         start = np.broadcast_to(self.values[pivot] if pivot else 0.0, self.group.shape).ravel()
-        with np.errstate(all="ignore"):
-            top = self.probe(self.random, at=start + found.score / found.precision)
-            return top.height, np.log(found.precision).sum() / 2
+        top = self.probe(self.random, at=start + found.score / found.precision)
+        return top.height, np.log(found.precision).sum() / 2
 
 
 def _recurrence(site: Site) -> Layout | None:
@@ -111,9 +113,8 @@ def _recurrence(site: Site) -> Layout | None:
     stride = int(np.gcd.reduce([size, *reach(site.loading, size)]))
     for lags in range(1, min(_MOST_LAGS + 1, size // stride // 3)):
         layout = Layout(size // stride, stride, lags)
-        with np.errstate(all="ignore"):
-            products = np.array([site.loading(v) for v in layout.probes(size, lags + 1)])
-            back = layout.recurrence(products) @ layout.arrange(site.loading(site.random))
+        products = np.array([site.loading(v) for v in layout.probes(size, lags + 1)])
+        back = layout.recurrence(products) @ layout.arrange(site.loading(site.random))
         if agree(layout.flatten(back), site.random):
             return layout
     return None
@@ -123,8 +124,7 @@ def _order(site: Site, layout: Layout) -> np.ndarray | None:
     """The permutation that lines the effects up with their blocks. None if there is none."""
     size, v = site.group.size, 2 + site.random
     blocks = layout.flatten(np.tile(np.arange(size // layout.length), (layout.length, 1)))
-    with np.errstate(all="ignore"):
-        found = np.nan_to_num(np.rint(site.loading(blocks * v) / site.loading(v)), nan=-1)
+    found = np.nan_to_num(np.rint(site.loading(blocks * v) / site.loading(v)), nan=-1)
     if np.all((found == blocks) | (found < 0)):  # A scale may have underflowed.
         return np.arange(size)
     if not np.array_equal(np.sort(found), np.sort(blocks)):
@@ -161,6 +161,7 @@ def _arranged(site: Site) -> Group | None:
     return replace(group, layout=layout, effect=effect)
 
 
+@np.errstate(all="ignore")
 def confirmed(candidate: Group, data: Any) -> Group | None:
     """The group with all that probing adds to it, or None if it is no group."""
     here, there = random_values(candidate.base, (1, 1))
