@@ -17,9 +17,9 @@ from jaxfit.auto.spectral import has_few_terms
 from jaxfit.core.target import Target
 
 _MOST_FACTORED = 48  # Elements, if it is only for their likelihood that a matrix is factored.
-_NEIGHBOURS = 5  # Are tried at the start and in the middle.
-_COLLINEAR = 0.2  # They are if their correlation matrix has an eigenvalue below this.
-_NEGLIGIBLE = 1e-9  # The data's share of an element's precision.
+_NEIGHBOURS = 5  # The elements that are tested for collinearity, at the start and in the middle.
+_COLLINEAR = 0.2  # An eigenvalue of their correlation matrix below this counts.
+_NEGLIGIBLE = 1e-9  # The data's share of an element's precision, below which it is not tested.
 
 
 @functools.partial(jax.jit, compiler_options=QUICK_COMPILE)
@@ -55,9 +55,8 @@ def _is_collinear(target: Target, group: Group) -> bool:
         felt = np.diag(data) > _NEGLIGIBLE * np.diag(whole)
         data = data[felt][:, felt]
         correlation = data / np.sqrt(np.outer(np.diag(data), np.diag(data)))
-    return bool(
-        np.isfinite(correlation).all() and np.any(np.linalg.eigvalsh(correlation) < _COLLINEAR)
-    )
+    finite = np.isfinite(correlation).all()
+    return bool(finite and np.any(np.linalg.eigvalsh(correlation) < _COLLINEAR))
 
 
 def _alone(target: Target, group: Group) -> Field:
@@ -73,10 +72,8 @@ def _alone(target: Target, group: Group) -> Field:
                 return Field((group,), rows, coupled=rows.length > 1)
     if group.mixed and 1 < size <= MOST_DENSE:
         dense = Field((group,), Layout.blocks(size), coupled=True)
-        affordable = (
-            size <= _MOST_FACTORED or layout == dense.layout or has_few_terms(group, target.data)
-        )
-        if affordable and _is_collinear(target, group):
+        affordable = size <= _MOST_FACTORED or layout == dense.layout
+        if (affordable or has_few_terms(group, target.data)) and _is_collinear(target, group):
             return dense
     return Field((group,), layout)
 

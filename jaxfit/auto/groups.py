@@ -237,6 +237,5 @@ def _read(field: Field, parents: Values, box: Box) -> Reading:
         products = field._products(loading, layout.bands + 1)
         return reading._replace(recurrence=layout.recurrence(products))
     diagonal = all(effect.diagonal for effect in found) and not related
-    return reading._replace(
-        loading=layout.matrix(field._products(loading, 1 if diagonal else None))
-    )
+    products = field._products(loading, 1 if diagonal else None)
+    return reading._replace(loading=layout.matrix(products))

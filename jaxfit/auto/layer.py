@@ -38,8 +38,7 @@ class Evidence(Protocol):
         """More draws of the layer's outputs, as (draw, element). They cost no gradients."""
 
     def near(self, steps: np.ndarray) -> "Evidence":
-        """The same for other points: a few draws, each with every row of `steps` in turn added
-        to the layer's outputs."""
+        """The same at other points: each of a few draws, plus each row of `steps` in turn."""
 
 
 class Layer(Bijector):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -45,11 +46,8 @@ class Layout(NamedTuple):
 
     def flatten(self, arranged: Any) -> Any:
         lead = arranged.shape[:-2]
-        return (
-            arranged.reshape(*lead, self.length, -1, self.stride)
-            .swapaxes(-3, -2)
-            .reshape(*lead, -1)
-        )
+        sequences = arranged.reshape(*lead, self.length, -1, self.stride)
+        return sequences.swapaxes(-3, -2).reshape(*lead, -1)
 
     def probes(self, size: int, count: int | None = None) -> np.ndarray:
         """Flat vectors that each pick every `count`th element. By default they reveal a matrix."""
@@ -59,10 +57,8 @@ class Layout(NamedTuple):
 
     def _by_offset(self, products: Any, offset: int) -> Any:
         """For each element t, its entry in the product with the probe that picks t + offset."""
-        wanted = (np.arange(self.length) + offset) % len(products) == np.arange(len(products))[
-            :, None
-        ]
-        return (products * wanted[..., None]).sum(0)
+        wanted = (np.arange(self.length) + offset) % len(products)
+        return (products * np.eye(len(products))[:, wanted, None]).sum(0)
 
     def matrix(self, products: Any) -> Matrix:
         """The one that gives these products with `probes`. A single one shows a diagonal."""
@@ -84,25 +80,22 @@ class Layout(NamedTuple):
 
         def entry(pick: int, lag: int) -> Any:
             """At t - lag, of the product with the probe that picks t - pick."""
-            return shifted(self._by_offset(products, lag - pick), -lag) + (places < lag) * (
-                pick == lag
-            )
+            before_the_start = (places < lag) * (pick == lag)
+            return shifted(self._by_offset(products, lag - pick), -lag) + before_the_start
 
         system = [[entry(pick, lag) for lag in range(count)] for pick in range(count)]
-        cofactors = _cofactors(system)
-        inverse = 1 / sum(map(lambda x, y: x * y, system[0], cofactors))
-        return Band({-lag: cofactor * inverse for lag, cofactor in enumerate(cofactors)})
+        inverse = 1 / _determinant(system)
+        return Band({-lag: x * inverse for lag, x in enumerate(_cofactors(system))})
+
+
+def _determinant(matrix: list[list[Any]]) -> Any:
+    return sum(map(operator.mul, matrix[0], _cofactors(matrix))) if matrix else 1.0
 
 
 def _cofactors(matrix: list[list[Any]]) -> list[Any]:
     """Those of the first row."""
-    if len(matrix) == 1:
-        return [1.0]
     minors = ([row[:j] + row[j + 1 :] for row in matrix[1:]] for j in range(len(matrix)))
-    return [
-        (-1) ** j * sum(x * y for x, y in zip(minor[0], _cofactors(minor), strict=True))
-        for j, minor in enumerate(minors)
-    ]
+    return [(-1) ** j * _determinant(minor) for j, minor in enumerate(minors)]
 
 
 def agree(a: np.ndarray, b: np.ndarray) -> bool:
@@ -126,14 +119,10 @@ def _candidates(distances: np.ndarray, size: int) -> Iterator[Layout]:
     """The layouts that cover these distances, from the cheapest."""
     if not len(distances):
         yield Layout()
-    stride = math.gcd(size, *distances)
-    stride = stride if len(distances) else 1
+    stride = math.gcd(size, *distances) if len(distances) else 1
     bands, most = int(max([1, *distances // stride])), size // stride
-    blocks = [
-        Layout.blocks(n, stride)
-        for n in range(bands + 1, min(most, MOST_DENSE) + 1)
-        if not most % n
-    ]
+    lengths = range(bands + 1, min(most, MOST_DENSE) + 1)
+    blocks = [Layout.blocks(length, stride) for length in lengths if not most % length]
     yield from (layout for layout in blocks if layout.length <= SMALL)
     yield from (Layout(most, stride, n) for n in range(bands, min(_MOST_BANDS + 1, most // 3)))
     yield from (layout for layout in blocks if layout.length > SMALL)

@@ -118,17 +118,16 @@ class Likelihood(NamedTuple):
             factor = gain.at(seen.noise)
             explain, scores = _explainer(seen.predictors, factor), _scores(seen, gain)
             if differences is None:
-                a, g = (
-                    explain(y)[2] * np.sqrt(factor)[:, None, None] for y in (seen.effects, scores)
-                )
+                weight = np.sqrt(factor)[:, None, None]
+                a, g = (weight * explain(y)[2] for y in (seen.effects, scores))
             else:
                 a, g = differences.effects, _scores(differences, gain)
-            precision = _blocks(a, g) if self.is_full else _diagonal(a, g)
-            pull = (
-                (precision.transpose(2, 0, 1) @ seen.effects.T).T
-                if self.is_full
-                else precision * seen.effects
-            )
+            if self.is_full:
+                precision = _blocks(a, g)
+                pull = (precision.transpose(2, 0, 1) @ seen.effects.T).T
+            else:
+                precision = _diagonal(a, g)
+                pull = precision * seen.effects
             information, coupling, residual = explain(scores + pull)
             fitted = seen.gradient - factor[:, None, None] * residual
             return type(self)(precision, information, coupling, gain), fitted

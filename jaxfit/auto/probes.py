@@ -46,17 +46,14 @@ def _probe(group: Group, box: Box, point: Array, v: Array) -> _Probe:
     def at(fn: Any, x: Array) -> Any:
         return fn(values | {group.name: x.reshape(group.shape)}, data)
 
-    prior, x = (
-        jax.value_and_grad(functools.partial(at, group.log_prior)),
-        values[group.name].ravel(),
-    )
+    x = values[group.name].ravel()
+    prior = jax.value_and_grad(functools.partial(at, group.log_prior))
     (height, score), (_, curvature) = jax.jvp(prior, (x,), (v,))
     prior_terms = functools.partial(group.log_prior, data=data)
     height -= drop_terms(prior_terms, values, [group.name])
     _, loading = jax.linearize(functools.partial(at, group.effects), x)
-    return _Probe(
-        height, score, -curvature, loading(v), *jax.linear_transpose(loading, x)(loading(v))
-    )
+    (gram,) = jax.linear_transpose(loading, x)(loaded := loading(v))
+    return _Probe(height, score, -curvature, loaded, gram)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from jaxfit.core.bijectors import Values
 _MOST_TERMS = 3  # Of Q.
 _RADII = 1, 1, 1, 2, 4, 6  # Of the parents at which that is tested. A kernel's range must show.
 _RANK_POWER = 0.6  # A term counts if it shows in this share of the digits.
-_RIDGE = 1e-12  # Of the typical precision, for its largest entry.
+_RIDGE = 1e-12  # On a matrix whose diagonal is 1.
 
 
 class Terms(NamedTuple):
@@ -72,6 +72,21 @@ def _matrix(likelihood: Likelihood) -> np.ndarray:
     return precision if likelihood.is_full else np.diag(precision)
 
 
+def _main_change(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The first principal component of some weighted sums of matrices, whose mean is the identity.
+
+    Each sum counts relative to its own trace, so that no far one decides. If none differs, it is
+    the last matrix.
+    """
+    means = np.trace(parts, axis1=1, axis2=2) / parts.shape[1]
+    shapes = parts - np.multiply.outer(means, np.eye(parts.shape[1]))
+    relative = weights / (weights @ means)[:, None]
+    moments = relative.T @ relative @ np.tensordot(shapes, shapes, ([1, 2], [1, 2]))
+    moments[-1, -1] += _RIDGE * parts.shape[1] ** 2
+    values, directions = np.linalg.eig(moments)
+    return np.tensordot(directions[:, values.real.argmax()].real, parts, 1)
+
+
 def _basis(terms: Terms, likelihood: Likelihood, weights: np.ndarray) -> Basis:
     """The one that is exact along the direction in which some draws' precisions vary most.
 
@@ -83,18 +98,7 @@ def _basis(terms: Terms, likelihood: Likelihood, weights: np.ndarray) -> Basis:
     typical = np.tensordot(weights.mean(0), matrices, 1)
     unit = np.diag(typical) ** -0.5
     white = unit[:, None] * power(typical * np.outer(unit, unit) + _RIDGE * np.eye(len(unit)), -0.5)
-    parts = white.T @ matrices @ white
-    shapes = parts - np.trace(parts, axis1=1, axis2=2)[:, None, None] * np.eye(len(unit)) / len(
-        unit
-    )
-    # Each draw counts relative to its own size, so that no far one decides.
-    relative = weights / (weights @ np.trace(parts, axis1=1, axis2=2))[:, None]
-    moments = relative.T @ relative @ np.tensordot(shapes, shapes, ([1, 2], [1, 2]))
-    values, directions = np.linalg.eig(
-        moments + _RIDGE * np.diag(np.arange(len(parts)) == len(parts) - 1)
-    )
-    axes = np.linalg.eigh(np.tensordot(directions[:, values.real.argmax()].real, parts, 1))[1]
-    vectors = white @ axes
+    vectors = white @ np.linalg.eigh(_main_change(white.T @ matrices @ white, weights))[1]
     vectors = vectors * np.exp(-np.linalg.slogdet(vectors)[1] / len(unit))
     *prior, data = np.sum(vectors * (matrices @ vectors), 1)
     transfer = np.linalg.pinv(terms.load(vectors).T)
@@ -135,11 +139,8 @@ class Spectral(Conditional):
     @classmethod
     def of(cls, layer: Conditional, data: Any) -> Self | None:
         """The cheaper form of a layer, if it has one."""
-        field, (group, *_) = layer.field, layer.field.groups
-        size = field.size
-        if field.layout.length < size:
-            return None
-        if not has_few_terms(group, data):
+        field, (group, *_), size = layer.field, layer.field.groups, layer.field.size
+        if field.layout.length < size or not has_few_terms(group, data):
             return None
         sites, q, a = _products(group, data)
         count, probe = _rank(q), sites[0].random
@@ -151,9 +152,8 @@ class Spectral(Conditional):
             a[0] / (a[0] @ a[0]),
         )
         basis = _basis(terms, layer.likelihood, np.r_[1, np.zeros(count - 1), 1][None])
-        return cls(
-            **vars(replace(layer, field=replace(field, probe=probe))), terms=terms, basis=basis
-        )
+        probed = replace(layer, field=replace(field, probe=probe))
+        return cls(**vars(probed), terms=terms, basis=basis)
 
     def _gaussian(self, values: Values, data: Any) -> tuple[Array, Array, Array, Array, Any]:
         """The mean and the variances in the basis, and then q, s and the reading."""
