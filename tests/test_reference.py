@@ -121,7 +121,5 @@ def test_every_target_passes_and_matches_its_reference_by_default(name):
     assert sum(is_right(quietly(load(name), seed=seed)) for seed in range(6)) >= 4
 
 
-def test_the_volatility_bijectors_are_exact():
-    assert jaxfit.check(
-        *(load("stochastic_volatility", f) for f in ("noncentered", "auto")), points=2
-    )
+def test_the_maps_of_a_series_are_exact():
+    assert jaxfit.check(*(load("random_walk", f) for f in ("noncentered", "auto")), points=2)

@@ -116,11 +116,12 @@ def out_of_reach():
 
     def log_density(x, y):
         def needle(sign):
-            return norm.logpdf(y[:4] + sign * y[4:]) + norm.logpdf(y[:4] - sign * y[4:], 0, 0.01)
+            a, b = y[:4] - 1, sign * (y[4:] - 1)  # With its peak at zero, y would be a group.
+            return norm.logpdf(a + b) + norm.logpdf(a - b, 0, 0.01)
 
         return mix(0.4, norm.logpdf(x, 12) / 4 + needle(-1), norm.logpdf(x) / 4 + needle(1))
 
-    return quietly(posterior(log_density, x=Real(), y=Real(8)), init={"x": 0.0, "y": np.zeros(8)})
+    return quietly(posterior(log_density, x=Real(), y=Real(8)), init={"x": 0.0, "y": np.ones(8)})
 
 
 def test_mass_out_of_reach_fails_the_verdict_and_is_located(tmp_path):

@@ -124,7 +124,8 @@ class _Roles(NamedTuple):
 def _roles(target: Target, groups: list[Group], sizes: dict[str, int], taken: list[str]) -> _Roles:
     supports = _supports(target)
     top = [name for name in sizes if all(name != group.name for group in groups)]
-    spreads = {name for group in groups for name in group.scales} | structure_of(target).logarithms
+    spreads = {name for group in groups for name in group.scales}
+    spreads |= {n for n in structure_of(target).logarithms if isinstance(supports[n], Real)}
     spreads |= {name for name in top if not _is_location(supports[name])}
     # A bounded location may also be the log of a scale. With no other scale, it is taken for one.
     constrained = {name for name in top if not isinstance(supports[name], Real)}
