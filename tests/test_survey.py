@@ -116,7 +116,7 @@ def out_of_reach():
 
     def log_density(x, y):
         def needle(sign):
-            a, b = y[:4] - 1, sign * (y[4:] - 1)  # With its peak at zero, y would be a group.
+            a, b = y[:4] - 1, sign * (y[4:] - 1)
             return norm.logpdf(a + b) + norm.logpdf(a - b, 0, 0.01)
 
         return mix(0.4, norm.logpdf(x, 12) / 4 + needle(-1), norm.logpdf(x) / 4 + needle(1))

@@ -19,6 +19,7 @@ from jaxfit.core.bijectors import Values
 from jaxfit.core.target import Target
 
 _MOST_LAGS = 2  # Of a recurrence. Higher orders are dense.
+LEAST_FIXED = 33  # A metric can whiten a smaller block that follows no parameter.
 _FAR = 20.0  # An unconstrained value at which a kernel of any range couples its points.
 _FLAT = 1e-4  # In log-density.
 
@@ -185,7 +186,10 @@ def confirmed(candidate: Group, data: Any) -> Group | None:
         for name, after in moved.items()
         if not (agree(after.precision, before.precision) and agree(after.loading, before.loading))
     ]
-    flat = (
-        np.abs(first.precision(np.ones(group.size))).max() < _FLAT * np.abs(before.precision).max()
+    shifted = any(not agree(after.score, before.score) for after in moved.values())
+    if not (scales or shifted or (group.layout.bands and group.size >= LEAST_FIXED)):
+        return None
+    level, typical = (
+        np.abs(x).max() for x in (first.precision(np.ones(group.size)), before.precision)
     )
-    return replace(group, scales=tuple(scales), intrinsic=bool(flat))
+    return replace(group, scales=tuple(scales), intrinsic=bool(level < _FLAT * typical))

@@ -17,13 +17,12 @@ from jaxfit._engine.jaxpr import dependencies
 from jaxfit._engine.pytree import Box
 from jaxfit.auto.effects import Cut, Effects, find_effects
 from jaxfit.auto.groups import Effect, Group, log_likelihood, log_prior, some_terms
-from jaxfit.auto.probes import confirmed
+from jaxfit.auto.probes import LEAST_FIXED, confirmed
 from jaxfit.auto.terms import Structure, structure
 from jaxfit.core.bijectors import NonCentered, Values, evaluate
 from jaxfit.core.target import Target
 
 _MOST_TRIES = 3  # Of a group's effects, each of which compiles a program.
-_LEAST_FIXED = 33  # A metric can whiten a smaller block whose prior follows no parameter.
 
 
 def _zeros(target: Target) -> dict[str, Any]:
@@ -66,7 +65,7 @@ def _candidates(target: Target, name: str, below: frozenset[str]) -> Iterator[Gr
         base = replace(target, data=None)
         return Group(name, base, parents, (), own, mixed=effects.mixed, effect=effect)
 
-    large = values[name].size >= _LEAST_FIXED
+    large = values[name].size >= LEAST_FIXED
     usable = (x for x in map(candidate, effects.options) if below.isdisjoint(x.parents))
     yield from itertools.islice((x for x in usable if x.parents or large), _MOST_TRIES)
     if linked or (large and any(name in terms[key].mixed for key in own)):
@@ -79,7 +78,7 @@ def _as_leaf(target: Target, name: str, below: frozenset[str]) -> Group | None:
             group = confirmed(candidate, target.data)
         except (TypeError, ValueError, NotImplementedError):  # There is no second derivative.
             continue
-        if group and (group.parents or group.layout.bands):
+        if group:
             return group
     return None
 
