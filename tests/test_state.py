@@ -167,20 +167,19 @@ def test_precision_may_change_between_fits():
     assert draws(quietly(old), "mu").dtype == np.float64
 
 
-def test_overlapping_fits_restore_blas():
-    def threads():
-        return {
-            each["num_threads"]
-            for each in threadpoolctl.threadpool_info()
-            if each["user_api"] == "blas"
-        }
+def blas_threads():
+    """Without the libraries' order, which threadpoolctl takes from a set."""
+    libraries = threadpoolctl.threadpool_info()
+    return {each["num_threads"] for each in libraries if each["user_api"] == "blas"}
 
+
+def test_overlapping_fits_restore_blas():
     with threadpoolctl.threadpool_limits(2, "blas"):
-        before, first, second = threads(), serial_blas(), serial_blas()
+        before, first, second = blas_threads(), serial_blas(), serial_blas()
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert threads() == {1}
+        assert blas_threads() == {1}
         second.__exit__(None, None, None)
-        assert threads() == before
+        assert blas_threads() == before
 
 
 def test_fits_on_threads_are_those_of_one_thread():
@@ -190,15 +189,15 @@ def test_fits_on_threads_are_those_of_one_thread():
     def fit(seed):
         fits[seed] = draws(jaxfit.sample(post, seed=seed), "theta")
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), threadpoolctl.threadpool_limits(2, "blas"):
         warnings.simplefilter("ignore", jaxfit.SamplingWarning)
-        before = threadpoolctl.threadpool_info(), list(warnings.filters)
+        before = blas_threads(), list(warnings.filters)
         threads = [threading.Thread(target=fit, args=(seed,)) for seed in range(4)]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
-        assert (threadpoolctl.threadpool_info(), warnings.filters) == before
+        assert (blas_threads(), warnings.filters) == before
     np.testing.assert_array_equal([fits[seed] for seed in range(4)], alone)
 
 
