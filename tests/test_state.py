@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -182,6 +183,15 @@ def test_overlapping_fits_restore_blas():
         assert blas_threads() == before
 
 
+def test_blas_is_restored_by_another_thread_than_the_one_that_limited_it():
+    before, first = blas_threads(), serial_blas()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with serial_blas():
+            other.submit(first.__exit__, None, None, None).result()
+        assert blas_threads() == before
+
+
 def test_fits_on_threads_are_those_of_one_thread():
     post, fits = load("line_normal"), {}
     alone = [draws(quietly(post, seed=seed), "theta") for seed in range(4)]
@@ -189,7 +199,7 @@ def test_fits_on_threads_are_those_of_one_thread():
     def fit(seed):
         fits[seed] = draws(jaxfit.sample(post, seed=seed), "theta")
 
-    with warnings.catch_warnings(), threadpoolctl.threadpool_limits(2, "blas"):
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", jaxfit.SamplingWarning)
         before = blas_threads(), list(warnings.filters)
         threads = [threading.Thread(target=fit, args=(seed,)) for seed in range(4)]

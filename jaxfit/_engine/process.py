@@ -109,6 +109,9 @@ class _SerialBlas:
             blas = _libraries("scipy.linalg" in sys.modules).select(user_api="blas")
             if any(library.num_threads != 1 for library in blas.lib_controllers):
                 self.limits.enter_context(blas.limit(limits=1))
+                # threadpoolctl 3.8 would ignore a fit that ends last on another thread.
+                for library in blas.lib_controllers:
+                    getattr(library, "clear_controlling_thread", lambda: None)()
             self.fits += 1
         try:
             yield
