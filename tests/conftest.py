@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 from jaxfit._engine import keys
 from tests.helpers import RESEED
@@ -10,3 +11,9 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # whether a test leans on its seed.
 entropy = keys.entropy
 keys.entropy = lambda seed: [*np.ravel(entropy(seed)).tolist(), RESEED] if RESEED else entropy(seed)
+
+
+@pytest.fixture
+def as_users_run_it():
+    with jax.numpy_rank_promotion("allow"):
+        yield

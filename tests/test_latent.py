@@ -29,10 +29,7 @@ EDGES = np.hstack(
 )
 
 
-@pytest.fixture(autouse=True)
-def as_users_run_it():
-    with jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
 
 def root(p):

@@ -27,10 +27,7 @@ Y = 1 + 2 * X + RNG.normal(size=12) / 2
 GROUP = np.arange(12) % 4
 
 
-@pytest.fixture(autouse=True)
-def as_users_run_it():
-    with jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
 
 def regression(x, y=None, noise=0.5):

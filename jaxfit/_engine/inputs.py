@@ -70,7 +70,13 @@ def array(name: str, value: Any) -> np.ndarray:
         require(name, cells, np.vectorize(_is_number, otypes=[bool])(cells), "must be a number")
         values = cells.astype(float)
     require(name, values, values == values, "must not be missing")
-    return values.astype({"b": bool, "f": float}.get(values.dtype.kind, np.int64), copy=False)
+    return widened(values, copy=False)
+
+
+def widened(value: Any, *, copy: bool = True) -> np.ndarray:
+    """Numbers in the 64-bit type of their kind, as a posterior holds its data."""
+    values = np.asarray(value)
+    return values.astype({"b": bool, "f": float}.get(values.dtype.kind, np.int64), copy=copy)
 
 
 def columns(**named: Any) -> dict[str, np.ndarray]:

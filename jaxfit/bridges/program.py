@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxfit._engine.inputs import widened
 from jaxfit._engine.jaxpr import interpret, is_call, is_table, operands, pruned
 from jaxfit.core.bijectors import Values
 from jaxfit.core.model import UNNAMED
@@ -30,12 +31,6 @@ class Sites(NamedTuple):
     likelihood: Values
     factors: Values
     derived: Values
-
-
-def widened(array: Any) -> np.ndarray:
-    """A copy in the 64-bit type of its kind, as a posterior holds its data."""
-    array = np.asarray(array)
-    return array.astype({"b": bool, "f": float}.get(array.dtype.kind, np.int64))
 
 
 class Program:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxfit._engine import inputs
-from jaxfit.bridges.program import Program, Sites, widened
+from jaxfit.bridges.program import Program, Sites
 from jaxfit.bridges.transforms import Transform, Transforms
 from jaxfit.core.bijectors import Bijector, Compose, Supports, Values
 from jaxfit.core.model import Model, require_name
@@ -82,12 +82,12 @@ class Translation:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The observed values, and each argument that is an array of numbers and not among them."""
-        named = {name: widened(value) for name, value in self.observed.items()}
+        named = {name: inputs.widened(value) for name, value in self.observed.items()}
         for name, value in self.arguments.items():
             array = np.asarray(value if hasattr(value, "shape") else None)
             if array.dtype.kind in "biuf" and name not in named:
                 copies = (np.array_equal(array, x, equal_nan=True) for x in self.observed.values())
-                named |= {} if any(copies) else {name: widened(array)}
+                named |= {} if any(copies) else {name: inputs.widened(array)}
         return named
 
 
